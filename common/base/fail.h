@@ -1,0 +1,32 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "seedfeed/error.h"
+
+namespace seedfeed {
+
+// A fault of one sample that will recur on every machine: the only kind that may be replaced.
+class BadSample : public Error {
+ public:
+  using Error::Error;
+};
+
+template <typename E = Error, typename... Args>
+[[noreturn]] void Fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw E(fmt::format(format, std::forward<Args>(args)...));
+}
+
+// Like Fail, with errno's text appended.
+template <typename E = Error, typename... Args>
+[[noreturn]] void FailErrno(fmt::format_string<Args...> format, Args&&... args) {
+  const int code = errno;
+  Fail<E>("{}: {}{}", fmt::format(format, std::forward<Args>(args)...), std::strerror(code),
+          code == EMFILE ? " (raise the limit with `ulimit -n`)" : "");
+}
+
+}  // namespace seedfeed

@@ -1,0 +1,38 @@
+#include "common/base/json.h"
+
+#include <google/protobuf/util/json_util.h>
+
+#include "common/base/fail.h"
+
+namespace seedfeed {
+
+void FromJson(std::string_view json, std::string_view what, google::protobuf::Message& message) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (json.starts_with(kByteOrderMark)) json.remove_prefix(kByteOrderMark.size());
+  if (json.find('\0') != std::string_view::npos) Fail("{}: it is not UTF-8 text", what);
+  const auto status = google::protobuf::util::JsonStringToMessage(std::string(json), &message);
+  if (status.ok()) return;
+
+  // A syntax error comes as three lines: the cause, an excerpt and a caret.
+  std::string cause(status.message());
+  if (cause.ends_with('^')) cause.erase(cause.rfind('\n'));
+  if (const size_t end = cause.find('\n'); end != std::string::npos) {
+    cause.replace(end, 1, " Near: ");
+  }
+  for (char& c : cause) {
+    if (static_cast<unsigned char>(c) < ' ') c = ' ';
+  }
+  Fail("{}: {}", what, cause);
+}
+
+std::string ToJson(const google::protobuf::Message& message, bool indented) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.preserve_proto_field_names = true;
+  options.add_whitespace = indented;
+  std::string json;
+  const auto status = google::protobuf::util::MessageToJsonString(message, &json, options);
+  if (!status.ok()) Fail("cannot write JSON: {}", std::string(status.message()));
+  return json;
+}
+
+}  // namespace seedfeed

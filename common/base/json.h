@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace google::protobuf {
+class Message;
+}
+
+namespace seedfeed {
+
+// Fills `message`, refusing unknown fields. An error is one line that starts with `what`.
+void FromJson(std::string_view json, std::string_view what, google::protobuf::Message& message);
+
+std::string ToJson(const google::protobuf::Message& message, bool indented = false);
+
+}  // namespace seedfeed

@@ -1,0 +1,44 @@
+#include "common/base/limits.h"
+
+#include <charconv>
+#include <cstdlib>
+
+#include "common/base/fail.h"
+#include "common/base/machine.h"
+
+namespace seedfeed {
+
+Limit::Limit(const char* variable, uint64_t fallback) : variable_(variable), value_(fallback) {
+  const char* text = std::getenv(variable);
+  if (text == nullptr) return;
+  const char* end = text + std::strlen(text);
+  const auto result = std::from_chars(text, end, value_);
+  if (result.ec != std::errc() || result.ptr != end || value_ == 0) {
+    Fail("{} must be a positive whole number, not '{}'", variable, text);
+  }
+}
+
+std::string Limit::Refusal(std::string_view what, uint64_t amount) const {
+  return fmt::format("{} is {}, over the limit of {}; raise it with {}", what, amount, value_,
+                     variable_);
+}
+
+void Limit::Check(std::string_view what, uint64_t amount) const {
+  if (amount > value_) throw Error(Refusal(what, amount));
+}
+
+const Limits& Limits::Get() {
+  static const Limits limits{
+      .frame_bytes = {"SEEDFEED_MAX_FRAME_BYTES", uint64_t{64} << 20},
+      .file_bytes = {"SEEDFEED_MAX_FILE_BYTES", uint64_t{1} << 30},
+      .pixels = {"SEEDFEED_MAX_PIXELS", uint64_t{1} << 28},
+      .scans = {"SEEDFEED_MAX_SCANS", 500},
+      .batch_bytes = {"SEEDFEED_MAX_BATCH_BYTES", uint64_t{8} << 30},
+      .prefetch_bytes = {"SEEDFEED_MAX_PREFETCH_BYTES", UsableMemory() / 2},
+      .connections = {"SEEDFEED_MAX_CONNECTIONS", 1024},
+      .stall_seconds = {"SEEDFEED_MAX_STALL_SECONDS", 60},
+  };
+  return limits;
+}
+
+}  // namespace seedfeed

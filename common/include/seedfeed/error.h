@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace seedfeed {
+
+// Everything that Seedfeed throws. The message says what failed, on what, and what to do.
+class __attribute__((visibility("default"))) Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace seedfeed

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "proto/control.pb.h"
+#include "seedfeed/dtype.h"
+
+namespace seedfeed {
+
+struct FieldSpec {
+  std::string name;
+  DType dtype;
+  std::vector<int64_t> shape;  // Of one row.
+  uint64_t row_bytes;
+};
+
+// Where a native batch's fields lie in its slot (see layout.h).
+class BatchLayout {
+ public:
+  BatchLayout() = default;
+  // Throws on a type or a size that cannot be.
+  explicit BatchLayout(const google::protobuf::RepeatedPtrField<proto::Field>& fields);
+
+  const std::vector<FieldSpec>& fields() const { return fields_; }
+  uint64_t Offset(size_t field, uint32_t rows) const;
+  uint64_t Bytes(uint32_t rows) const { return Offset(fields_.size(), rows); }
+
+ private:
+  std::vector<FieldSpec> fields_;
+};
+
+proto::Field MakeField(const std::string& name, DType dtype, const std::vector<int64_t>& shape);
+
+}  // namespace seedfeed

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "common/base/fail.h"
+#include "common/ipc/layout.h"
+#include "common/stream/random.h"
+#include "proto/control.pb.h"
+
+namespace seedfeed {
+
+inline constexpr uint32_t kProtocolVersion = 1;
+
+inline proto::Hello OwnHello() {
+  proto::Hello hello;
+  hello.set_protocol(kProtocolVersion);
+  hello.set_layout(kLayoutVersion);
+  hello.set_stream(kStreamVersion);
+  hello.set_release(SEEDFEED_VERSION);
+  return hello;
+}
+
+inline void CheckCompatible(const proto::Hello& client, const proto::Hello& daemon) {
+  if (client.protocol() == daemon.protocol() && client.layout() == daemon.layout() &&
+      client.stream() == daemon.stream()) {
+    return;
+  }
+  const auto describe = [](const proto::Hello& hello) {
+    return fmt::format("{:.40} (protocol {}, layout {}, stream {})", hello.release(),
+                       hello.protocol(), hello.layout(), hello.stream());
+  };
+  Fail("the client is Seedfeed {} and the daemon is {}; install the same release for both",
+       describe(client), describe(daemon));
+}
+
+}  // namespace seedfeed

@@ -1,0 +1,121 @@
+// The specification of everything in shared memory. A change raises kLayoutVersion.
+//
+// Any process may be killed between two instructions, and a client may write anything anywhere in
+// its own segments. So no lock is shared, each word has one writer (`asleep` apart, which is only a
+// hint), and a reader copies a value once and checks the copy.
+//
+// A duplex segment joins the coordinator to one client or one worker:
+//
+//   | DuplexHeader | bytes of the ring to the coordinator | bytes of the ring from it |
+//
+//   client --RequestRecord--> coordinator --TaskRecord--> worker
+//   client <---ReadyRecord--- coordinator <--DoneRecord-- worker
+//
+// A slots segment belongs to one connection. It is sparse; slot i starts at i * slot_bytes.
+//
+//   free --request--> the coordinator's --ready--> the client's --last view dies--> free
+//
+// The coordinator gives a slot back only when no live worker has a task in it.
+//
+//   | uint64 indices[rows] | uint8 valid[rows] | field 0 | field 1 | ...
+//
+// Each field starts on a multiple of kFieldAlignment. A Python batch has one field, of any size.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace seedfeed {
+
+inline constexpr uint32_t kLayoutVersion = 1;
+
+// A ring holds records, each a uint32 size and that many bytes, wrapping at its end.
+struct RingHeader {
+  alignas(64) std::atomic<uint64_t> written;  // Bytes ever published.
+  alignas(64) std::atomic<uint64_t> read;     // Bytes ever consumed.
+  alignas(64) std::atomic<uint32_t> asleep;   // The reader wants its doorbell rung.
+};
+
+inline constexpr uint32_t kNoRow = UINT32_MAX;
+inline constexpr uint32_t kSettingUp = UINT32_MAX - 1;
+
+// What a worker is doing, for timeouts and for naming the sample that killed it.
+struct WorkerStatus {
+  // The low 32 bits of the task's id, then the row of the batch, kNoRow or kSettingUp.
+  alignas(64) std::atomic<uint64_t> task_and_row;
+};
+
+struct DuplexHeader {
+  RingHeader to_coordinator;
+  RingHeader from_coordinator;
+  WorkerStatus worker;
+};
+
+enum class RequestKind : uint32_t {
+  kPrefetch,  // After the earlier requests.
+  kUrgent,    // Before them.
+  kCancel,    // Only `batch` is set. The answer to the batch's request frees its slot.
+};
+
+// Followed by the batch's Samples, or by nothing to have the coordinator plan them.
+struct RequestRecord {
+  uint64_t batch;
+  uint64_t seed;
+  uint64_t epoch;
+  uint64_t position;
+  uint32_t slot;
+  RequestKind kind;
+  uint32_t valid_rows;  // With Samples only.
+  uint32_t unused;
+};
+
+// Followed by one Sample for each row from `first_row` on.
+// With none, it tells the worker to forget the job, and is not answered.
+struct TaskRecord {
+  uint64_t task;
+  uint64_t job;
+  uint64_t seed;
+  uint64_t epoch;
+  uint32_t slot;
+  uint32_t first_row;
+  uint32_t batch_rows;
+  uint32_t valid_rows;
+};
+
+enum class Outcome : uint32_t { kOk, kFailed, kCancelled };
+
+// Followed by the error's text.
+struct DoneRecord {
+  uint64_t task;
+  uint64_t bytes;  // The slot's size in use.
+  uint64_t busy_nanoseconds;
+  Outcome outcome;
+  uint32_t unused;
+};
+
+// Followed by the error's text.
+struct ReadyRecord {
+  uint64_t batch;
+  uint64_t bytes;
+  uint32_t rows;
+  Outcome outcome;
+};
+
+// A trainer that holds more batches than this gets copies.
+inline constexpr uint32_t kMaxLentSlots = 8;
+inline constexpr size_t kMaxErrorBytes = 8000;
+inline constexpr size_t kFieldAlignment = 64;
+
+constexpr uint64_t AlignField(uint64_t offset) {
+  return (offset + kFieldAlignment - 1) / kFieldAlignment * kFieldAlignment;
+}
+constexpr uint64_t ValidOffset(uint64_t rows) { return rows * sizeof(uint64_t); }
+constexpr uint64_t FirstFieldOffset(uint64_t rows) { return AlignField(ValidOffset(rows) + rows); }
+
+static_assert(std::atomic<uint64_t>::is_always_lock_free);
+static_assert(sizeof(DuplexHeader) == 448);
+static_assert(sizeof(RequestRecord) == 48 && sizeof(TaskRecord) == 48);
+static_assert(sizeof(DoneRecord) == 32 && sizeof(ReadyRecord) == 24);
+
+}  // namespace seedfeed

@@ -1,0 +1,90 @@
+#include "common/ipc/process.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "common/base/fail.h"
+
+namespace seedfeed {
+namespace {
+
+std::vector<char*> Pointers(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+}  // namespace
+
+pid_t Spawn(const Command& command) {
+  // Copied above every target first, so that no dup2 overwrites a later one's source.
+  const int end = kFirstPassedFd + static_cast<int>(command.fds.size());
+  std::vector<std::pair<Fd, int>> moves;
+  const auto pass = [&](const SharedFd& fd, int target) {
+    if (!fd) return;
+    moves.emplace_back(Fd(fcntl(fd->get(), F_DUPFD_CLOEXEC, end)), target);
+    if (!moves.back().first) FailErrno("cannot start {}", command.program);
+  };
+  pass(command.out, STDOUT_FILENO);
+  pass(command.err, STDERR_FILENO);
+  for (int fd = kFirstPassedFd; fd < end; ++fd) pass(command.fds[fd - kFirstPassedFd], fd);
+  const std::vector<char*> argv = Pointers(command.argv);
+  std::vector<char*> environment;
+  if (command.environment) environment = Pointers(*command.environment);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (const auto& [fd, target] : moves) posix_spawn_file_actions_adddup2(&actions, fd.get(), target);
+  posix_spawn_file_actions_addclosefrom_np(&actions, end);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  if (!command.directory.empty()) {
+    posix_spawn_file_actions_addchdir_np(&actions, command.directory.c_str());
+  }
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  pid_t pid = 0;
+  const int code = posix_spawnp(&pid, command.program.c_str(), &actions, &attributes, argv.data(),
+                                command.environment ? environment.data() : environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  errno = code;
+  if (code != 0) FailErrno("cannot start {}", command.program);
+  return pid;
+}
+
+Fd PassedFd(int place) {
+  if (fcntl(kFirstPassedFd + place, F_SETFD, FD_CLOEXEC) != 0) {
+    Fail("this command is not for running by hand");
+  }
+  return Fd(kFirstPassedFd + place);
+}
+
+void DieWith(pid_t parent) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(1);
+}
+
+std::string DescribeExit(int wait_status) {
+  if (!WIFSIGNALED(wait_status)) {
+    return fmt::format("exited with status {}", WEXITSTATUS(wait_status));
+  }
+  const int signal = WTERMSIG(wait_status);
+  const char* name = sigabbrev_np(signal);
+  return fmt::format("was killed by SIG{}{}", name != nullptr ? name : std::to_string(signal),
+                     signal == SIGKILL ? ", perhaps for want of memory" : "");
+}
+
+}  // namespace seedfeed

@@ -1,0 +1,48 @@
+// Shared memory without a name: it lives as long as a descriptor or a mapping does.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "common/ipc/fd.h"
+
+namespace seedfeed {
+
+// A sparse segment that can never shrink, so that no peer can cause a SIGBUS.
+SharedFd MakeSegment(const char* label, uint64_t bytes);
+
+// A segment that holds `parts` and can never change.
+SharedFd MakeConstantSegment(const char* label,
+                             std::span<const std::span<const std::byte>> parts);
+
+// Throws unless `fd` is a segment that can never change.
+void CheckConstant(const Fd& fd);
+
+uint64_t SegmentSize(const Fd& fd);
+
+// Backs a range with memory now, so that a shortage is an error here and not a signal later.
+void Reserve(const Fd& fd, uint64_t offset, uint64_t bytes);
+
+// Returns a range's memory to the system. It then reads as zeros.
+void Discard(const Fd& fd, uint64_t offset, uint64_t bytes) noexcept;
+
+// A mapped range of a segment. It holds no descriptor; copies share the mapping.
+class Mapping {
+ public:
+  enum Access { kRead, kReadWrite };
+
+  Mapping() = default;
+  Mapping(const Fd& fd, Access access, uint64_t offset, uint64_t bytes);
+  Mapping(const Fd& fd, Access access) : Mapping(fd, access, 0, SegmentSize(fd)) {}
+
+  std::byte* data() const { return data_.get(); }
+  uint64_t size() const { return size_; }
+
+ private:
+  std::shared_ptr<std::byte> data_;
+  uint64_t size_ = 0;
+};
+
+}  // namespace seedfeed

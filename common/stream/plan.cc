@@ -1,0 +1,47 @@
+#include "common/stream/plan.h"
+
+#include <algorithm>
+
+#include "proto/job.pb.h"
+
+namespace seedfeed {
+
+Plan::Plan(const proto::Job& job, uint64_t samples)
+    : order_(Order::Make(job.sampler(), samples)),
+      rank_(job.rank()),
+      world_size_(job.world_size()),
+      global_batch_(job.batch_size() * world_size_),
+      end_(length() - (job.sampler().trim() ? length() % world_size_ : 0)),
+      drop_last_(job.drop_last()) {}
+
+uint64_t Plan::steps() const {
+  return (drop_last_ ? end_ : end_ + global_batch_ - 1) / global_batch_;
+}
+
+bool Plan::HasStep(uint64_t position) const {
+  return position < end_ && (!drop_last_ || end_ - position >= global_batch_);
+}
+
+uint64_t Plan::After(uint64_t position) const {
+  return HasStep(position + global_batch_) ? position + global_batch_ : length();
+}
+
+uint64_t Plan::Taken(uint64_t position) const { return std::min(global_batch_, end_ - position); }
+
+uint32_t Plan::Rows(uint64_t position) const {
+  return static_cast<uint32_t>((Taken(position) + world_size_ - 1) / world_size_);
+}
+
+uint32_t Plan::ValidRows(uint64_t position) const {
+  return static_cast<uint32_t>((Taken(position) + world_size_ - 1 - rank_) / world_size_);
+}
+
+void Plan::Deal(const Cursor& at, std::vector<Sample>& samples) {
+  samples.resize(Rows(at.position));
+  for (uint32_t row = 0; row < samples.size(); ++row) {
+    const uint64_t position = std::min(PositionOfRow(at.position, row), end_ - 1);
+    samples[row] = order_->At(at.seed, at.epoch, position);
+  }
+}
+
+}  // namespace seedfeed

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+#include "server/codecs/codec.h"
+#include "server/codecs/orientation.h"
+
+namespace seedfeed {
+
+// An image file, told by its content, as an upright RGB picture. Reused from file to file.
+class Decoder : public Picture {
+ public:
+  // Reads the header. Throws BadSample if this is no image that can be decoded.
+  void Open(Bytes file, bool use_exif, Arena& arena);
+
+  Size size() const override { return orientation_.Upright(stored_); }
+  int channels() const override { return 3; }
+  Image Read(const Box& box) override;
+
+ private:
+  Codec& CodecFor(Bytes file);
+
+  std::unique_ptr<Codec> jpeg_ = MakeJpegCodec();
+  std::unique_ptr<Codec> png_ = MakePngCodec();
+  Codec* codec_ = nullptr;
+  Arena* arena_ = nullptr;
+  Size stored_;
+  Orientation orientation_;
+};
+
+}  // namespace seedfeed

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdio>  // jpeglib.h needs FILE.
+
+// clang-format off
+#include <jpeglib.h>
+// clang-format on
+
+#include "server/image/arena.h"
+
+namespace seedfeed {
+
+// Makes `decoder` take all further memory from the Arena that its client_data points to, where
+// libjpeg would call malloc some dozen times for each image.
+void AllocateFromArena(jpeg_decompress_struct& decoder);
+
+}  // namespace seedfeed

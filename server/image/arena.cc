@@ -1,0 +1,29 @@
+#include "server/image/arena.h"
+
+#include <sanitizer/asan_interface.h>
+
+namespace seedfeed {
+
+void* Arena::Allocate(size_t bytes) {
+  const size_t lines = (bytes + kSlack + sizeof(Line) - 1) / sizeof(Line);
+  used_ += lines;
+  if (used_ > capacity_) return overflow_.emplace_back(new Line[lines]).get();
+  Line* start = &block_[used_ - lines];
+  ASAN_UNPOISON_MEMORY_REGION(start, bytes + kSlack);
+  return start;
+}
+
+void Arena::Reset() {
+  // One huge image must not pin its memory for the rest of the run.
+  constexpr size_t kMostKept = (size_t{256} << 20) / sizeof(Line);
+  overflow_.clear();
+  if (used_ > capacity_ && used_ <= kMostKept) {
+    capacity_ = 0;
+    block_.reset(new Line[2 * used_]);  // NOLINT(modernize-make-unique): it would touch every page.
+    capacity_ = 2 * used_;
+  }
+  used_ = 0;
+  ASAN_POISON_MEMORY_REGION(block_.get(), capacity_ * sizeof(Line));
+}
+
+}  // namespace seedfeed

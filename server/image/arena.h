@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace seedfeed {
+
+// Scratch memory for one sample. It grows to the largest sample's need and then allocates nothing.
+class Arena {
+ public:
+  // Vector code may read or write this far past the end of any allocation.
+  static constexpr size_t kSlack = 64;
+
+  // Uninitialised, aligned to 64 bytes, and valid until Reset.
+  void* Allocate(size_t bytes);
+
+  template <typename T>
+  std::span<T> Make(size_t count) {
+    return {static_cast<T*>(Allocate(count * sizeof(T))), count};
+  }
+
+  void Reset();
+
+ private:
+  struct alignas(64) Line {};
+  using Block = std::unique_ptr<Line[]>;  // NOLINT(*-avoid-c-arrays)
+
+  Block block_;
+  size_t capacity_ = 0;  // In lines, as is used_.
+  size_t used_ = 0;
+  std::vector<Block> overflow_;
+};
+
+}  // namespace seedfeed

@@ -1,0 +1,112 @@
+#include "server/ops/taps.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/base/fail.h"
+
+namespace seedfeed {
+namespace {
+
+// The real-valued filter of one axis (docs/stream.md, "Resizing").
+class Axis {
+ public:
+  Axis(int in, int out, Filter filter)
+      : in_(in),
+        filter_(filter),
+        scale_(static_cast<double>(in) / out),
+        stretch_(filter.antialias ? std::max(scale_, 1.0) : 1.0),
+        support_((filter.kernel == Filter::kBicubic ? 2 : 1) * stretch_) {
+    if (in == out) filter_.kernel = Filter::kNearest;
+  }
+
+  // The inputs [first, second) that output i draws on.
+  std::pair<int, int> Reach(int i) const {
+    if (filter_.kernel == Filter::kNearest) {
+      const int nearest = std::min(static_cast<int>(Center(i)), in_ - 1);
+      return {nearest, nearest + 1};
+    }
+    return {std::max(Low(i), 0), std::min(High(i), in_)};
+  }
+
+  double Weight(int i, int input) const {
+    if (filter_.kernel == Filter::kNearest) return 1;
+    double weight = Kernel(i, input);
+    if (!filter_.antialias) {  // As in torch, the edge pixels repeat outwards.
+      for (int x = Low(i); input == 0 && x < 0; ++x) weight += Kernel(i, x);
+      for (int x = in_; input == in_ - 1 && x < High(i); ++x) weight += Kernel(i, x);
+    }
+    return weight;
+  }
+
+ private:
+  double Center(int i) const { return (i + 0.5) * scale_; }
+  int Low(int i) const { return static_cast<int>(std::floor(Center(i) - support_ + 0.5)); }
+  int High(int i) const { return static_cast<int>(std::floor(Center(i) + support_ + 0.5)); }
+
+  double Kernel(int i, int input) const {
+    const double x = std::abs((input + 0.5 - Center(i)) / stretch_);
+    if (filter_.kernel == Filter::kBilinear) return std::max(1 - x, 0.0);
+    const double a = filter_.antialias ? -0.5 : -0.75;
+    if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+    return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
+  }
+
+  int in_;
+  Filter filter_;
+  double scale_;
+  double stretch_;
+  double support_;
+};
+
+}  // namespace
+
+Filter Filter::Parse(std::string_view interpolation, bool antialias) {
+  if (interpolation == "bilinear") return {kBilinear, antialias};
+  if (interpolation == "bicubic") return {kBicubic, antialias};
+  if (interpolation == "nearest" || interpolation == "nearest-exact") return {kNearest, antialias};
+  Fail("interpolation must be 'nearest', 'bilinear' or 'bicubic', not '{}'", interpolation);
+}
+
+Taps Taps::Make(int in, int out, int first, int outputs, bool flip, Filter filter, Arena& arena) {
+  const Axis axis(in, out, filter);
+  Taps taps;
+  taps.identity = in == out && !flip;
+  taps.outputs = outputs;
+  taps.first_input = axis.Reach(first).first;
+  taps.inputs = axis.Reach(first + outputs - 1).second - taps.first_input;
+  const auto reaches = arena.Make<std::pair<int, int>>(outputs);
+  for (int i = 0; i < outputs; ++i) {
+    reaches[i] = axis.Reach(first + i);
+    taps.count = std::max(taps.count, reaches[i].second - reaches[i].first);
+  }
+  taps.count += taps.count % 2;
+
+  const size_t padded = (static_cast<size_t>(outputs) + 3) / 4 * 4;
+  taps.start = arena.Make<int32_t>(padded);
+  taps.weights = arena.Make<int16_t>(padded * taps.count);
+  std::ranges::fill(taps.start, 0);
+  std::ranges::fill(taps.weights, 0);
+  const std::span<double> sums = arena.Make<double>(taps.count);
+  for (int i = 0; i < outputs; ++i) {
+    const auto [low, high] = reaches[i];
+    double total = 0;
+    for (int x = low; x < high; ++x) sums[x - low] = total += axis.Weight(first + i, x);
+
+    // Moved left where the padding would reach past the inputs.
+    const int start = std::max(std::min(low - taps.first_input, taps.inputs - taps.count), 0);
+    const size_t place = flip ? outputs - 1 - i : i;
+    taps.start[place] = start;
+    int16_t* weights = &taps.weights[place * taps.count + (low - taps.first_input - start)];
+    // Rounding the running sum keeps the total exact, so a flat image stays flat at any scale.
+    int before = 0;
+    for (int k = 0; k < high - low; ++k) {
+      const auto upto = static_cast<int>(std::floor(sums[k] / total * (1 << kWeightBits) + 0.5));
+      weights[k] = static_cast<int16_t>(upto - before);
+      before = upto;
+    }
+  }
+  return taps;
+}
+
+}  // namespace seedfeed

@@ -1,0 +1,129 @@
+#include "server/sources/image_folder.h"
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "common/base/fail.h"
+#include "server/sources/image_files.h"
+
+namespace seedfeed {
+namespace {
+
+// The list decides the indices, so it is permanent. It has formats that cannot be decoded, so that
+// such a file is an error and not silently left out.
+bool HasImageExtension(std::string_view name) {
+  constexpr auto kExtensions = std::to_array<std::string_view>(
+      {"jpg", "jpeg", "png", "webp", "bmp", "ppm", "pgm", "tif", "tiff", "jfif", "jpe", "gif",
+       "avif", "heic", "heif", "jp2", "jxl"});
+  const size_t dot = name.rfind('.');
+  if (dot == std::string_view::npos) return false;
+  std::string extension(name.substr(dot + 1));
+  for (char& c : extension) {
+    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
+  }
+  return std::ranges::find(kExtensions, extension) != kExtensions.end();
+}
+
+class Walker {
+ public:
+  struct Listing {
+    std::vector<std::string> folders;
+    std::vector<std::pair<std::string, uint64_t>> images;  // With their sizes.
+  };
+
+  Walker(std::string root, ScanProgress progress)
+      : root_(std::move(root)), progress_(std::move(progress)) {}
+
+  // Sorted by bytes. Until Leave, `folder` counts as an ancestor, and a link back to it lists empty.
+  Listing Enter(const std::string& folder) {
+    const std::string path = folder.empty() ? root_ : root_ + "/" + folder;
+    const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(path.c_str()), closedir);
+    struct stat status {};
+    if (!directory || fstat(dirfd(directory.get()), &status) != 0) {
+      FailErrno("cannot list the folder {}", path);
+    }
+    ancestors_.emplace_back(status.st_dev, status.st_ino);
+    if (std::ranges::count(ancestors_, ancestors_.back()) > 1) return {};
+
+    Listing listing;
+    while (const dirent* entry = (errno = 0, readdir(directory.get()))) {
+      const std::string_view name = entry->d_name;
+      const bool image = HasImageExtension(name);
+      if (name.starts_with('.') || (entry->d_type == DT_REG && !image)) continue;
+      if (fstatat(dirfd(directory.get()), entry->d_name, &status, 0) != 0) {
+        if (errno != ENOENT && errno != ELOOP && errno != ENOTDIR) {
+          FailErrno("cannot examine {}/{}", path, name);
+        }
+        status = {};  // A broken link keeps its index, and fails at its turn.
+      }
+      if (S_ISDIR(status.st_mode)) {
+        listing.folders.emplace_back(name);
+      } else if (image) {
+        listing.images.emplace_back(name, status.st_size);
+        progress_(++found_);
+      }
+    }
+    if (errno != 0) FailErrno("cannot list the folder {}", path);
+    std::ranges::sort(listing.folders);
+    std::ranges::sort(listing.images);
+    return listing;
+  }
+
+  void Leave() { ancestors_.pop_back(); }
+
+  // Adds `folder` and all below it. The map sorts them by whole path, as torchvision does.
+  void Walk(const std::string& folder, std::map<std::string, Listing>& listings) {
+    const Listing& listing = listings[folder] = Enter(folder);
+    for (const std::string& name : listing.folders) Walk(fmt::format("{}/{}", folder, name), listings);
+    Leave();
+  }
+
+ private:
+  std::string root_;
+  ScanProgress progress_;
+  std::vector<std::pair<dev_t, ino_t>> ancestors_;
+  uint64_t found_ = 0;
+};
+
+}  // namespace
+
+Scanned ScanImageFolder(const proto::ImageFolder& spec, const ScanProgress& progress) {
+  Walker walker(spec.root(), progress);
+  const Walker::Listing top = walker.Enter("");
+  if (top.folders.empty()) {
+    Fail("{} has no class folders; ImageFolder expects images at ROOT/CLASS/NAME.jpg", spec.root());
+  }
+  std::vector<std::string> classes(spec.classes().begin(), spec.classes().end());
+  if (classes.empty()) classes = top.folders;
+  std::map<std::string_view, int64_t> labels;
+  for (const std::string& name : classes) {
+    if (!labels.emplace(name, labels.size()).second) Fail("classes has '{}' twice", name);
+  }
+
+  FileIndex::Builder index;
+  for (const std::string& name : top.folders) {
+    std::map<std::string, Walker::Listing> listings;
+    walker.Walk(name, listings);
+    const uint64_t before = index.size();
+    for (const auto& [folder, listing] : listings) {
+      for (const auto& [file, bytes] : listing.images) {
+        const auto label = labels.find(name);
+        if (label == labels.end()) Fail("{}/{} has images but is not in classes", spec.root(), name);
+        index.Add({fmt::format("{}/{}", folder, file), label->second}, bytes);
+      }
+    }
+    if (index.size() == before && spec.classes().empty()) {
+      Fail("the class folder {}/{} has no images; remove it, or list the classes", spec.root(), name);
+    }
+  }
+  if (index.size() == 0) Fail("{} has no images in its class folders", spec.root());
+  Scanned scanned = CatalogImageFiles({spec.root(), spec.exif()}, index);
+  for (const std::string& name : classes) scanned.catalog.add_classes(name);
+  return scanned;
+}
+
+}  // namespace seedfeed

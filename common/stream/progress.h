@@ -27,6 +27,8 @@ class Progress {
   const Cursor& cursor() const { return cursor_; }
   // What a state saved now records.
   Cursor Saved() const;
+  // Where the next pass would start.
+  Cursor Upcoming() const;
 
   // Starts a pass over an epoch, which ends any other. Returns a warning, or nothing.
   std::string Begin();
@@ -44,8 +46,6 @@ class Progress {
   std::string Restore(std::string_view json);
 
  private:
-  Cursor Upcoming() const;
-
   proto::State identity_;
   std::optional<uint64_t> length_;
   bool fixed_seed_;

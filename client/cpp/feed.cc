@@ -1,0 +1,202 @@
+#include "client/cpp/feed.h"
+
+#include <algorithm>
+
+#include "common/base/fail.h"
+#include "common/base/job.h"
+
+namespace seedfeed {
+namespace {
+
+// A daemon that dies this often with nothing delivered is being killed by the job itself.
+constexpr int kMaxFruitlessLosses = 20;
+
+}  // namespace
+
+Feed::Channel::Channel(const proto::Opened& opened, const Fds& fds)
+    : duplex(Duplex::Join(fds)), slots(fds.back(), opened.slots(), opened.slot_bytes()) {}
+
+template <typename Action>
+auto Feed::Connected(const Action& action) {
+  if (birthplace_.inherited()) Fail("the loader is closed: it was made before this process forked");
+  for (;;) {
+    if (!connection_) Connect();
+    try {
+      if (open_ && !channel_) OpenChannel();
+      return action();
+    } catch (const Disconnected&) {
+      connection_.reset();
+      CloseChannel();
+      ++daemon_restarts_;
+      if (++fruitless_losses_ < kMaxFruitlessLosses) continue;
+      Fail("the daemon has died {} times without delivering a batch",
+           std::exchange(fruitless_losses_, 0));
+    } catch (...) {
+      // A refusal ends the connection, and an interrupted call leaves its answer on the wire.
+      connection_.reset();
+      CloseChannel();
+      throw;
+    }
+  }
+}
+
+void Feed::Connect() {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  for (int tries = 1;; ++tries) {
+    try {
+      connection_.emplace(endpoint_);
+      connection_->Greet();
+      has_connected_ = true;
+      return;
+    } catch (const Disconnected& error) {
+      connection_.reset();
+      const std::chrono::duration<double> waited = Clock::now() - start;
+      if (endpoint_.socket.empty()) {
+        if (tries == 5) Fail("the daemon {} ends as soon as it is started", endpoint_.executable);
+      } else if (!has_connected_) {
+        throw Error(error.what());
+      } else if (waited.count() >= endpoint_.reconnect_timeout) {
+        Fail("the daemon has not come back within reconnect_timeout ({:g} s): {}",
+             endpoint_.reconnect_timeout, error.what());
+      }
+    } catch (...) {
+      connection_.reset();
+      throw;
+    }
+    usleep(std::min(tries, 10) * 5'000);
+    if (endpoint_.on_wait) endpoint_.on_wait();
+  }
+}
+
+void Feed::OpenChannel() {
+  const Connection::Reply reply = connection_->Call(*open_, open_fds_, proto::ToClient::kOpened);
+  layout_ = BatchLayout(reply.message.opened().fields());
+  prefetch_ = reply.message.opened().prefetch();
+  if (reply.fds.size() != Duplex::kFds + 1) Fail("the daemon did not send its slots");
+  channel_.emplace(reply.message.opened(), reply.fds);
+}
+
+void Feed::CloseChannel() {
+  channel_.reset();
+  std::erase_if(entries_, [](const Entry& entry) { return entry.dropped; });
+  for (Entry& entry : entries_) entry = {entry.ticket, std::move(entry.request)};
+}
+
+Index Feed::Scan(const proto::Source& source) {
+  proto::ToDaemon request;
+  *request.mutable_scan() = source;
+  return Connected([&] {
+    const Connection::Reply reply = connection_->Call(request, {}, proto::ToClient::kCatalog);
+    if (reply.fds.size() != 1) Fail("the daemon did not send the dataset's index");
+    return Index{reply.message.catalog(), reply.fds[0]};
+  });
+}
+
+void Feed::Open(proto::Open open, Fds fds) {
+  *open_.emplace().mutable_open() = std::move(open);
+  open_fds_ = std::move(fds);
+  CloseChannel();
+  Connected([] {});
+}
+
+Feed::Ticket Feed::Submit(Request request) {
+  // A batch sampler's batches may have any size, and the rings and slots are made for the job's.
+  proto::Job& job = *open_.value().mutable_open()->mutable_job();
+  if (const size_t rows = request.samples.size(); rows > job.batch_size()) {
+    if (rows > kMaxBatchSize) Fail("a batch may have {} samples, not {}", kMaxBatchSize, rows);
+    job.set_batch_size(static_cast<uint32_t>(std::min<size_t>(rows + rows / 2, kMaxBatchSize)));
+    CloseChannel();
+  }
+  entries_.push_back({next_ticket_, std::move(request)});
+  return next_ticket_++;
+}
+
+std::deque<Feed::Entry>::iterator Feed::Find(Ticket ticket) {
+  return std::ranges::find(entries_, ticket, &Entry::ticket);
+}
+
+void Feed::Drop(Ticket ticket) {
+  const auto entry = Find(ticket);
+  if (entry == entries_.end()) return;
+  entry->dropped = true;
+  if (entry->slot && !entry->ready) return;  // The slot is the coordinator's until it answers.
+  if (entry->slot) channel_->slots.Free(*entry->slot);
+  entries_.erase(entry);
+}
+
+void Feed::SendRequests() {
+  // A full ring means that answers are due, and each answer brings us back here.
+  for (Entry& entry : entries_) {
+    const Request& request = entry.request;
+    RequestRecord record{entry.ticket, request.at.seed, request.at.epoch, request.at.position, 0,
+                         RequestKind::kCancel, request.valid_rows, 0};
+    if (entry.dropped && !entry.cancel_sent) entry.cancel_sent = channel_->duplex.Send(record);
+    if (entry.slot) continue;
+    const std::optional<uint32_t> slot = channel_->slots.Take();
+    if (!slot) continue;
+    record.slot = *slot;
+    record.kind = request.urgent ? RequestKind::kUrgent : RequestKind::kPrefetch;
+    if (!channel_->duplex.Send(record, std::span<const Sample>(request.samples))) {
+      return channel_->slots.Free(*slot);
+    }
+    entry.slot = slot;
+  }
+}
+
+void Feed::ReadReady() {
+  while (const Record* record = channel_->duplex.Receive()) {
+    const auto ready = record->head<ReadyRecord>();
+    const auto entry = Find(ready.batch);
+    if (entry == entries_.end() || !entry->slot || entry->ready) {
+      Fail("the daemon sent a batch that was not asked for");
+    }
+    entry->ready = ready;
+    entry->error = record->text<ReadyRecord>();
+    if (entry->dropped) Drop(ready.batch);
+  }
+}
+
+void Feed::Flush() {
+  if (channel_ && !birthplace_.inherited()) Connected([this] { SendRequests(); });
+}
+
+std::optional<Delivery> Feed::Poll(Ticket ticket) {
+  if (channel_ && channel_->slots.worn_out()) CloseChannel();
+  if (Find(ticket) == entries_.end()) Fail("that batch is no longer being made");
+  const bool arrived = Connected([&] {
+    ReadReady();
+    SendRequests();
+    if (!Find(ticket)->ready && channel_->duplex.MaySleep()) {
+      connection_->Wait(channel_->duplex.doorbell());
+      channel_->duplex.Hush();
+    }
+    ReadReady();
+    return Find(ticket)->ready.has_value();
+  });
+  if (!arrived) return std::nullopt;
+
+  fruitless_losses_ = 0;
+  const auto entry = Find(ticket);
+  const ReadyRecord ready = *entry->ready;
+  if (ready.outcome != Outcome::kOk) {
+    const std::string error = std::move(entry->error);
+    Drop(ticket);
+    throw Error(error);
+  }
+  if (ready.bytes < layout_.Bytes(ready.rows)) Fail("the daemon sent a batch that is cut short");
+  const bool must_copy = channel_->slots.crowded();
+  Delivery delivery{channel_->slots.Lease(*entry->slot, ready.bytes), ready.bytes, ready.rows,
+                    must_copy};
+  entries_.erase(entry);
+  return delivery;
+}
+
+proto::Stats Feed::Stats() {
+  proto::ToDaemon request;
+  request.mutable_stats();
+  return Connected(
+      [&] { return connection_->Call(request, {}, proto::ToClient::kStats).message.stats(); });
+}
+
+}  // namespace seedfeed

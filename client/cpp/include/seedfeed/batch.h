@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "seedfeed/dtype.h"
+#include "seedfeed/error.h"
+
+#pragma GCC visibility push(default)
+namespace seedfeed {
+
+// One array of a batch, such as "image" or "label". It is a view, valid as long as its batch.
+class Field {
+ public:
+  const std::string& name() const { return name_; }
+  DType dtype() const { return dtype_; }
+  // Rows first, in C order: N×3×H×W for images.
+  std::span<const std::int64_t> shape() const { return shape_; }
+  std::span<std::byte> bytes() const { return bytes_; }
+
+  // Throws unless T is the field's element type.
+  template <typename T>
+  std::span<T> as() const {
+    using Element = std::remove_const_t<T>;
+    static_assert(std::is_arithmetic_v<Element>);
+    const char* kind = std::is_floating_point_v<Element> ? "float"
+                       : std::is_signed_v<Element>       ? "int"
+                                                         : "uint";
+    Require(kind, 8 * sizeof(T));
+    return {reinterpret_cast<T*>(bytes_.data()), bytes_.size() / sizeof(T)};
+  }
+
+ private:
+  friend class Loader;
+  void Require(std::string_view kind, std::size_t bits) const;
+
+  std::string name_;
+  DType dtype_{};
+  std::vector<std::int64_t> shape_;
+  std::span<std::byte> bytes_;
+};
+
+// A batch is valid and writable for as long as it lives, even past its loader, and may be destroyed
+// on any thread. It is a view of shared memory, unless the trainer already holds many.
+class Batch {
+ public:
+  Batch() = default;
+  Batch(Batch&&) = default;
+  Batch& operator=(Batch&&) = default;
+
+  // The number of rows.
+  std::size_t size() const { return indices_.size(); }
+
+  std::span<const Field> fields() const { return fields_; }
+  // Throws if there is no such field.
+  const Field& operator[](std::string_view name) const;
+
+  std::uint64_t epoch() const { return epoch_; }
+  std::uint64_t step() const { return step_; }
+  // The position in the epoch at which this step starts.
+  std::uint64_t position() const { return position_; }
+  // The dataset index of the sample in each row.
+  std::span<const std::uint64_t> indices() const { return indices_; }
+  // False for a row that pads the epoch's tail or stands in for a bad sample.
+  std::span<const bool> valid() const { return valid_; }
+
+ private:
+  friend class Loader;
+
+  std::shared_ptr<std::byte> memory_;
+  std::vector<Field> fields_;
+  std::uint64_t epoch_ = 0;
+  std::uint64_t step_ = 0;
+  std::uint64_t position_ = 0;
+  std::span<const std::uint64_t> indices_;
+  std::span<const bool> valid_;
+};
+
+}  // namespace seedfeed
+#pragma GCC visibility pop

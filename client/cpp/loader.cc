@@ -1,0 +1,168 @@
+#include "seedfeed/loader.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <new>
+
+#include "client/cpp/prefetcher.h"
+#include "common/base/fail.h"
+#include "common/base/job.h"
+#include "common/base/machine.h"
+#include "common/stream/progress.h"
+
+namespace seedfeed {
+namespace {
+
+Endpoint MakeEndpoint(const LoaderOptions& options) {
+  const char* from_environment = std::getenv("SEEDFEED_SOCKET");
+  if (options.workers > kMaxWorkers) {
+    Fail("workers must be at most {}, not {}", kMaxWorkers, options.workers);
+  }
+  return {.socket = options.socket.empty() && from_environment != nullptr ? from_environment
+                                                                          : options.socket,
+          .executable = options.executable,
+          .workers = options.workers != 0 ? options.workers : std::min(UsableCores(), kMaxWorkers),
+          .reconnect_timeout = options.reconnect_timeout,
+          .on_wait = options.on_wait};
+}
+
+std::shared_ptr<std::byte> Copy(const Delivery& delivery) {
+  constexpr std::align_val_t kAlignment{kFieldAlignment};
+  std::shared_ptr<std::byte> copy(static_cast<std::byte*>(operator new(delivery.bytes, kAlignment)),
+                                  [](std::byte* bytes) { operator delete(bytes, kAlignment); });
+  std::memcpy(copy.get(), delivery.memory.get(), delivery.bytes);
+  return copy;
+}
+
+}  // namespace
+
+struct Loader::Impl {
+  Impl(std::string_view json, LoaderOptions options)
+      : job(ParseJob(json, std::filesystem::current_path() / options.directory)),
+        feed(MakeEndpoint(options)),
+        index(feed.Scan(job.source())),
+        samples(CountSamples(job, index)),
+        plan(job, samples),
+        progress(Identify(job, samples, index.catalog.fingerprint()), plan.length(), job.seed(),
+                 job.has_seed(), job.world_size() > 1),
+        prefetcher(feed, job, samples, true),
+        classes(index.catalog.classes().begin(), index.catalog.classes().end()),
+        on_warning(std::move(options.on_warning)) {
+    OpenNative(feed, job, index);
+  }
+
+  void Warn(const std::string& warning) const {
+    if (warning.empty()) return;
+    if (on_warning) return on_warning(warning);
+    std::fputs(("seedfeed: warning: " + warning + "\n").c_str(), stderr);
+  }
+
+  template <typename Poll>
+  Delivery Await(const Poll& poll) {
+    for (;;) {
+      if (std::optional<Delivery> delivery = poll()) return std::move(*delivery);
+      if (feed.endpoint().on_wait) feed.endpoint().on_wait();
+    }
+  }
+
+  Delivery Peek(const Cursor& at) {
+    const Feed::Ticket ticket = prefetcher.Peek(at);
+    try {
+      return Await([&] { return feed.Poll(ticket); });
+    } catch (...) {
+      feed.Drop(ticket);
+      throw;
+    }
+  }
+
+  proto::Job job;
+  Feed feed;
+  Index index;
+  uint64_t samples;
+  Plan plan;
+  Progress progress;
+  Prefetcher prefetcher;
+  std::vector<std::string> classes;
+  std::function<void(const std::string&)> on_warning;
+};
+
+Loader::Loader(std::string_view job_json, LoaderOptions options)
+    : impl_(std::make_unique<Impl>(job_json, std::move(options))) {}
+Loader::Loader(Loader&& other) noexcept = default;
+Loader& Loader::operator=(Loader&& other) noexcept = default;
+Loader::~Loader() = default;
+
+Batch Loader::Fetch(uint64_t epoch, uint64_t position, bool in_turn) {
+  const Cursor at{impl_->progress.cursor().seed, epoch, position};
+  const Delivery delivery =
+      in_turn ? impl_->Await([&] { return impl_->prefetcher.Poll(at); }) : impl_->Peek(at);
+  Batch batch;
+  batch.memory_ = delivery.must_copy ? Copy(delivery) : delivery.memory;
+  batch.epoch_ = epoch;
+  batch.step_ = position / impl_->plan.global_batch();
+  batch.position_ = position;
+  std::byte* slot = batch.memory_.get();
+  const uint32_t rows = delivery.rows;
+  batch.indices_ = {reinterpret_cast<const uint64_t*>(slot), rows};
+  batch.valid_ = {reinterpret_cast<const bool*>(slot + ValidOffset(rows)), rows};
+  const BatchLayout& layout = impl_->feed.layout();
+  batch.fields_.resize(layout.fields().size());
+  for (size_t i = 0; i < batch.fields_.size(); ++i) {
+    const FieldSpec& spec = layout.fields()[i];
+    Field& field = batch.fields_[i];
+    field.name_ = spec.name;
+    field.dtype_ = spec.dtype;
+    field.shape_.assign(1 + spec.shape.size(), rows);
+    std::ranges::copy(spec.shape, field.shape_.begin() + 1);
+    field.bytes_ = {slot + layout.Offset(i, rows), spec.row_bytes * rows};
+  }
+  return batch;
+}
+
+Loader::Iterator& Loader::Iterator::operator++() {
+  batch_ = {};
+  if (loader_ == nullptr) return *this;
+  Impl& impl = *loader_->impl_;
+  const Cursor at = impl.progress.cursor();
+  if (impl.progress.pass() != pass_) {
+    loader_ = nullptr;
+  } else if (!impl.plan.HasStep(at.position)) {
+    impl.progress.Finish();
+    loader_ = nullptr;
+  } else {
+    batch_ = loader_->Fetch(at.epoch, at.position, true);
+    impl.progress.Advance(impl.plan.After(at.position));
+  }
+  return *this;
+}
+
+Loader::Iterator Loader::begin() {
+  impl_->Warn(impl_->progress.Begin());
+  Iterator iterator;
+  iterator.loader_ = this;
+  iterator.pass_ = impl_->progress.pass();
+  ++iterator;
+  return iterator;
+}
+
+uint64_t Loader::size() const { return impl_->plan.steps(); }
+const std::vector<std::string>& Loader::classes() const { return impl_->classes; }
+uint64_t Loader::epoch() const { return impl_->progress.Saved().epoch; }
+void Loader::SetEpoch(uint64_t epoch) { impl_->progress.SetEpoch(epoch); }
+std::string Loader::State() const { return impl_->progress.State(impl_->progress.Saved()); }
+void Loader::Restore(std::string_view state) { impl_->Warn(impl_->progress.Restore(state)); }
+
+Batch Loader::GetBatch(uint64_t epoch, uint64_t step) {
+  if (step >= size()) Fail("there is no step {} in an epoch of {} steps", step, size());
+  return Fetch(epoch, step * impl_->plan.global_batch(), false);
+}
+
+LoaderStats Loader::Stats() {
+  const proto::Stats stats = impl_->feed.Stats();
+  return {.daemon_pid = stats.daemon_pid(),
+          .worker_pids = {stats.worker_pids().begin(), stats.worker_pids().end()},
+          .worker_restarts = stats.worker_restarts(),
+          .daemon_restarts = impl_->feed.daemon_restarts()};
+}
+
+}  // namespace seedfeed

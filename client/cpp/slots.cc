@@ -1,0 +1,52 @@
+#include "client/cpp/slots.h"
+
+#include <algorithm>
+
+#include "common/base/fail.h"
+#include "common/ipc/layout.h"
+
+namespace seedfeed {
+
+Slots::Slots(SharedFd segment, uint32_t count, uint64_t slot_bytes)
+    : segment_(std::move(segment)),
+      slot_bytes_(slot_bytes),
+      mapped_(count),
+      states_(std::make_shared<std::vector<std::atomic<State>>>(count)) {}
+
+Slots::~Slots() {
+  if (birthplace_.inherited()) return;
+  for (size_t slot = 0; slot < states_->size(); ++slot) {
+    if ((*states_)[slot] < kLeased) Discard(*segment_, slot * slot_bytes_, slot_bytes_);
+  }
+}
+
+std::optional<uint32_t> Slots::Take() {
+  const auto found = std::find(states_->begin(), states_->end(), kFree);
+  if (found == states_->end()) return std::nullopt;
+  *found = kRequested;
+  return static_cast<uint32_t>(found - states_->begin());
+}
+
+std::shared_ptr<std::byte> Slots::Lease(uint32_t slot, uint64_t bytes) {
+  if (bytes == 0 || bytes > slot_bytes_) Fail("the daemon sent a batch that does not fit its slot");
+  Mapping& mapping = mapped_[slot];
+  if (mapping.size() < bytes) {
+    // With room to grow, since batches of uneven size would otherwise be mapped again and again.
+    mapping = Mapping(*segment_, Mapping::kReadWrite, slot * slot_bytes_,
+                      std::min(2 * bytes, slot_bytes_));
+  }
+  (*states_)[slot] = kLeased;
+  return {mapping.data(), [mapping, states = states_, slot, forks = ForkCount()](std::byte*) {
+            (*states)[slot] = ForkCount() == forks ? kFree : kRetired;
+          }};
+}
+
+uint32_t Slots::Count(State state) const {
+  return static_cast<uint32_t>(std::count(states_->begin(), states_->end(), state));
+}
+
+bool Slots::crowded() const { return Count(kLeased) + Count(kRetired) >= kMaxLentSlots; }
+
+bool Slots::worn_out() const { return Count(kRetired) >= kMaxLentSlots - 2; }
+
+}  // namespace seedfeed

@@ -1,0 +1,28 @@
+#include "client/python/binding/binding.h"
+#include "common/base/machine.h"
+#include "seedfeed/error.h"
+
+namespace nb = nanobind;
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  nb::set_leak_warnings(false);  // A loader in a global, or in a daemon thread, is no leak.
+  PyObject* error = PyErr_NewExceptionWithDoc("seedfeed.Error", "The base of Seedfeed's own errors.",
+                                              PyExc_RuntimeError, nullptr);
+  module.attr("Error") = nb::handle(error);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const seedfeed::Error& ours) {
+          // A file's name need not be UTF-8.
+          const nb::object text = nb::bytes(ours.what()).attr("decode")("utf-8", "backslashreplace");
+          PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
+        }
+      },
+      error);
+  module.attr("VERSION") = SEEDFEED_VERSION;
+  module.def("usable_cores", seedfeed::UsableCores);
+  seedfeed::BindStream(module);
+  seedfeed::BindFeed(module);
+  seedfeed::BindSeeding(module);
+}

@@ -1,0 +1,98 @@
+// Seeds the Mersenne Twisters of `random`, NumPy and torch (docs/stream.md, "Python datasets").
+//
+// Their own seeding takes 10 µs for the three, and torch's keeps only 32 bits. Here the state is
+// written in place; _seeding.py checks at import that it lands where getstate finds it.
+#include <nanobind/stl/vector.h>
+
+#include <array>
+#include <cstring>
+
+#include "client/python/binding/binding.h"
+#include "common/stream/substitutes.h"
+
+namespace seedfeed {
+namespace {
+
+namespace nb = nanobind;
+
+constexpr int kWords = 624;
+
+struct PythonTwister {
+  PyObject head;
+  int position;
+  std::array<uint32_t, kWords> state;
+};
+
+struct NumpyTwister {
+  std::array<uint32_t, kWords> state;
+  int position;
+};
+
+// The start of what torch.Generator.get_state returns.
+struct TorchTwister {
+  uint64_t seed;
+  int left;
+  int seeded;
+  uint64_t next;
+  std::array<uint64_t, kWords> state;
+};
+
+// The halves of SplitMix64's outputs, low first.
+template <typename T>
+void Fill(std::array<T, kWords>& state, uint64_t word) {
+  for (size_t i = 0; i < kWords; i += 2) {
+    const uint64_t pair = Scramble(word += 0x9E3779B97F4A7C15);
+    state[i] = static_cast<uint32_t>(pair);
+    state[i + 1] = static_cast<uint32_t>(pair >> 32);
+  }
+}
+
+template <typename T>
+T& At(uintptr_t address) {
+  return *reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace
+
+void BindSeeding(nb::module_& module) {
+  module.def("key_words", [](uint64_t seed, uint64_t epoch, uint64_t index, uint64_t visit,
+                             uint32_t kind, uint32_t occurrence) {
+    Draws draws({seed, epoch, index, visit}, Purpose(kind, occurrence));
+    const std::array words{draws.Word(), draws.Word(), draws.Word(), draws.Word()};
+    return nb::make_tuple(words[0], words[1], words[2], words[3]);
+  });
+  module.def("substitutes", [](uint64_t seed, uint64_t epoch, uint64_t index, uint64_t visit,
+                               uint64_t samples) {
+    Substitutes substitutes({seed, epoch, index, visit}, samples);
+    std::vector<uint64_t> all;
+    while (const std::optional<uint64_t> next = substitutes.Next()) all.push_back(*next);
+    return all;
+  });
+  module.def("fill_python", [](nb::handle generator, uint64_t word) {
+    auto& twister = *reinterpret_cast<PythonTwister*>(generator.ptr());
+    Fill(twister.state, word);
+    twister.position = kWords;
+  });
+  // Returns the first word of the state, by which numpy_used tells whether it has been drawn from.
+  module.def("fill_numpy", [](uintptr_t address, uint64_t word) {
+    auto& twister = At<NumpyTwister>(address);
+    Fill(twister.state, word);
+    twister.position = kWords;
+    return twister.state[0];
+  });
+  module.def("numpy_used", [](uintptr_t address, int64_t first_word) {
+    const auto& twister = At<NumpyTwister>(address);
+    return twister.position != kWords || twister.state[0] != first_word;
+  });
+  module.def("fill_torch", [](uintptr_t address, uint64_t word) {
+    auto& twister = At<TorchTwister>(address);
+    twister.seed = word >> 1;
+    Fill(twister.state, word);
+  });
+  module.attr("SAMPLE_KIND") = +kPythonSampleKind;
+  module.attr("BATCH_KIND") = +kPythonBatchKind;
+  module.attr("SAMPLER_KIND") = +kPythonSamplerKind;
+  module.attr("SETUP_KIND") = +kPythonSetupKind;
+}
+
+}  // namespace seedfeed

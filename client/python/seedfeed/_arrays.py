@@ -1,0 +1,51 @@
+"""Arrays and tensors as a block of bytes and a description, so that pickles can leave them out."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seedfeed._torch import Tensor, torch
+
+
+def is_plain_array(value: Any) -> bool:
+    return type(value) is np.ndarray and not value.dtype.hasobject and value.nbytes > 0
+
+
+def is_plain_tensor(value: Any) -> bool:
+    return (
+        type(value) is Tensor
+        and value.is_cpu
+        and value.layout is torch.strided
+        and not (value.is_quantized or value.is_nested or value.is_conj() or value.is_neg())
+        and value.numel() > 0
+        and not vars(value)
+    )
+
+
+def memory_order(strides: tuple[int, ...]) -> tuple[list[int], list[int]]:
+    """The axes from outermost to innermost, and the permutation that undoes that."""
+    axes = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+    return axes, sorted(range(len(axes)), key=axes.__getitem__)
+
+
+def bytes_of(contiguous: NDArray[Any]) -> NDArray[np.uint8]:
+    return contiguous.reshape(-1).view(np.uint8)
+
+
+def array_from(buffer: Any, dtype: Any, shape: tuple[int, ...], axes: list[int] | None) -> Any:
+    array: Any = np.ndarray(shape, dtype, buffer)
+    return array if axes is None else array.transpose(axes)
+
+
+def tensor_from(
+    raw: NDArray[np.uint8],
+    dtype: Any,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    offset: int = 0,
+    requires_grad: bool = False,
+) -> Tensor:
+    whole = torch.frombuffer(raw, dtype=dtype, count=len(raw) // dtype.itemsize)
+    tensor = whole.as_strided(shape, strides, offset).detach()
+    return tensor.requires_grad_() if requires_grad else tensor

@@ -1,0 +1,31 @@
+"""Errors, and the checks on arguments that raise them."""
+
+import operator
+from typing import Any
+
+from seedfeed._core import Error
+
+
+class ArgumentError(Error, ValueError, TypeError):
+    """A bad argument. It is also what torch would raise, so that handlers carry over."""
+
+
+def whole_number(name: str, value: Any, low: int = 0, high: int = 2**64 - 1) -> int:
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or not low <= number <= high:
+        raise ArgumentError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
+    return number
+
+
+def real_number(name: str, value: Any, low: float = -1e300, high: float = 1e300) -> float:
+    try:
+        number = None if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError):
+        number = None
+    if number is None or not low <= number <= high:
+        bounds = f" from {low:g} to {high:g}" if high < 1e300 else ""
+        raise ArgumentError(f"{name} must be a number{bounds}, not {value!r}")
+    return number

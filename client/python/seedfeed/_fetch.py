@@ -1,0 +1,155 @@
+"""Turns a batch's samples into the batch, the same way in a worker and in the trainer."""
+
+import errno
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from seedfeed import _core
+from seedfeed._collate import Allocate, Collator, default_for
+from seedfeed._samplers import length_of
+from seedfeed._seeding import Seeder
+from seedfeed._torch import HAVE_TORCH, Dataset, Subset, torch
+
+# A fault of the machine and not of the sample. Replacing it would make the stream irreproducible.
+_PASSING = frozenset(
+    {errno.EIO, errno.ESTALE, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EAGAIN}
+    | {errno.EACCES, errno.ENOTCONN, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETUNREACH}
+)
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any
+
+
+_worker_info: Any = None
+
+
+def get_worker_info() -> Any:
+    """In a worker, its id, num_workers, seed and dataset; elsewhere None. As torch's does."""
+    return _worker_info
+
+
+def set_worker_info(info: WorkerInfo) -> None:
+    global _worker_info
+    _worker_info = info
+    if HAVE_TORCH:
+        worker = torch.utils.data._utils.worker
+        _worker_info = worker._worker_info = worker.WorkerInfo(**vars(info))  # type: ignore[attr-defined]
+
+
+def fingerprint_of(dataset: Any) -> str:
+    method = getattr(dataset, "fingerprint", None)
+    return ascii(str(method())) if callable(method) else ""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    dataset: Any
+    collate_fn: Callable[[Any], Any] | None = None  # None: the default.
+    worker_init_fn: Callable[[int], None] | None = None
+    batched: bool = True
+    as_torch: bool = False
+    replace: bool = False
+
+
+def _reader(dataset: Any) -> Callable[[int], Any]:
+    inner = dataset
+    while type(inner) is Subset:
+        inner = inner.dataset
+    own = getattr(type(inner), "__getitem__", None)
+    if own in (None, vars(Dataset).get("__getitem__")) and hasattr(inner, "__getitems__"):
+        return lambda index: dataset.__getitems__([index])[0]  # One at a time: each has its seed.
+    return dataset.__getitem__  # type: ignore[no-any-return]
+
+
+def _is_reproducible(error: Exception) -> bool:
+    passing = isinstance(error, MemoryError | ConnectionError | TimeoutError)
+    return not (passing or (isinstance(error, OSError) and error.errno in _PASSING))
+
+
+class Fetcher:
+    def __init__(self, recipe: Recipe, allocate: Allocate) -> None:
+        self._recipe = recipe
+        self._read = _reader(recipe.dataset)
+        self.seeder = Seeder(recipe.dataset)
+        self._batch_seeder = Seeder(recipe.collate_fn) if recipe.collate_fn else None
+        self._collate = recipe.collate_fn or (
+            Collator(allocate, recipe.as_torch) if recipe.batched else default_for(False, recipe.as_torch)
+        )
+        self._doing: int | list[int] = 0
+
+    @property
+    def seeders(self) -> list[Seeder]:
+        return [self.seeder, *([self._batch_seeder] if self._batch_seeder else [])]
+
+    def fetch(
+        self, seed: int, epoch: int, samples: list[tuple[int, int]], working: Callable[[int], None]
+    ) -> tuple[Any, list[int]]:
+        """The batch, and the index that each row came from. `working` is told each row, then -1."""
+        reseed, read, kind = self.seeder.seed, self._read, _core.SAMPLE_KIND
+        items, indices = [], []
+        for row, (index, visit) in enumerate(samples):
+            working(row)
+            self._doing = index
+            reseed(seed, epoch, index, visit, kind)
+            try:
+                item = read(index)
+            except Exception as error:
+                if not (self._recipe.replace and _is_reproducible(error)):
+                    raise
+                index, item = self._substitute((seed, epoch, index, visit), error)
+            items.append(item)
+            indices.append(index)
+        working(-1)
+        self._doing = indices
+        if self._batch_seeder:
+            self._batch_seeder.seed(seed, epoch, *samples[0], _core.BATCH_KIND)
+        return self._collate(items if self._recipe.batched else items[0]), indices
+
+    def _substitute(self, key: tuple[int, int, int, int], fault: Exception) -> tuple[int, Any]:
+        for index in _core.substitutes(*key, length_of(self._recipe.dataset) or 0):
+            self.seeder.seed(*key, _core.SAMPLE_KIND)
+            try:
+                return index, self._read(index)
+            except Exception as error:
+                if not _is_reproducible(error):
+                    self._doing = index
+                    raise
+        raise fault
+
+    def doing(self) -> str:
+        """What the last fetch was doing when it raised."""
+        if isinstance(self._doing, int):
+            return f"loading sample {self._doing}"
+        more = ", ..." if len(self._doing) > 32 else ""
+        return f"collating samples {', '.join(map(str, self._doing[:32]))}{more}"
+
+
+class _Verbatim(str):
+    """KeyError shows its argument's repr, which would put a traceback on one line."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def annotated(error: BaseException, note: str) -> BaseException:
+    """The same exception with `note` in its message, or as a note where its message is its own."""
+    if isinstance(error, StopIteration):  # It would end the trainer's loop in silence.
+        return _core.Error(f"the dataset raised StopIteration\n\n{note}")
+    message = f"{error}\n\n{note}".lstrip()
+    if isinstance(error, OSError) and error.strerror:
+        error.strerror = f"{error.strerror} ({note})"
+    elif len(error.args) <= 1:
+        before, error.args = error.args, (_Verbatim(message),)
+        if note not in str(error):
+            error.args = before
+    if note not in str(error):
+        vars(error).setdefault("__notes__", []).append(note)
+    return error

@@ -1,0 +1,123 @@
+"""Finds the random generators that an object holds."""
+
+import functools
+import random
+import site
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from seedfeed._torch import HAVE_TORCH, Generator, Tensor, torch
+
+KINDS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator, Generator)
+
+_LEAVES = frozenset({int, float, bool, complex, str, bytes, type(None), np.ndarray, Tensor})
+# A list of a million file names is not searched to its end: a long container is searched past this
+# many items only if they hold a generator.
+_GLANCE = 1000
+_LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+
+
+def global_generators() -> list[Any]:
+    shared = [random._inst, np.random.mtrand._rand]  # type: ignore[attr-defined]
+    return [*shared, np.random.get_bit_generator(), *([torch.default_generator] if HAVE_TORCH else [])]
+
+
+@functools.cache
+def _is_library(module: str | None) -> bool:
+    """Whether a module is installed. Its code's globals are not the dataset's to hold."""
+    path = getattr(sys.modules.get(module or ""), "__file__", None) or ""
+    return module in sys.builtin_module_names or (module != "__main__" and path.startswith(_LIBRARIES))
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*map(_names, inner))
+
+
+def _function_parts(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield name, cell.cell_contents
+        except ValueError:
+            continue
+    yield "__defaults__", function.__defaults__
+    yield "__kwdefaults__", function.__kwdefaults__
+    if _is_library(function.__module__):
+        return
+    names = sorted(_names(function.__code__))
+    for name in names:
+        value = function.__globals__.get(name)
+        if isinstance(value, ModuleType) and not _is_library(value.__name__):
+            yield from ((f"{name}.{inner}", vars(value).get(inner)) for inner in names)
+        yield name, value
+
+
+def parts(value: Any) -> Iterator[tuple[str, Any]]:
+    """What `value` refers to, each with the text that leads to it. No code of its own is run."""
+    kind = type(value)
+    if issubclass(kind, dict):
+        for place, (key, item) in enumerate(dict.items(value)):
+            yield f"[{key!r}]" if type(key) in (str, int) else f"[#{place}]", item
+    elif base := next((base for base in (list, tuple, deque) if issubclass(kind, base)), None):
+        yield from ((f"[{place}]", item) for place, item in enumerate(base.__iter__(value)))  # type: ignore[attr-defined]
+    elif kind is FunctionType:
+        yield from ((f".{name}", item) for name, item in _function_parts(value))
+    elif kind in (MethodType, BuiltinMethodType, staticmethod, classmethod, property) or (
+        kind is functools.partial
+    ):
+        for name in ("__self__", "__func__", "fget", "func", "args", "keywords"):
+            yield f".{name}", getattr(value, name, None)
+    elif issubclass(kind, type):
+        for base in value.__mro__:
+            if not _is_library(base.__module__):
+                yield from ((f".{name}", vars(base)[name]) for name in sorted(vars(base)))
+        return
+    if issubclass(kind, ModuleType):
+        return
+    attributes = {}
+    if kind.__dictoffset__:
+        attributes.update(object.__getattribute__(value, "__dict__"))
+    for base in kind.__mro__[:-1]:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if type(slot).__name__ == "member_descriptor":
+                try:
+                    attributes[name] = slot.__get__(value)
+                except AttributeError:
+                    continue
+    yield from ((f".{name}", attributes[name]) for name in sorted(attributes, key=str))
+    if not _is_library(kind.__module__):
+        yield ".__class__", kind
+
+
+def find_generators(root: Any) -> dict[str, Any]:
+    """Each generator, other than the global ones, by the shortest path from `root` to it."""
+    seen = {id(shared): shared for shared in global_generators()}
+    found: dict[str, Any] = {}
+    unfinished: list[tuple[str, Iterator[tuple[str, Any]]]] = []
+    queue = deque([("", root)])
+    while queue or unfinished:
+        if queue:
+            path, value = queue.popleft()
+            if id(value) in seen:
+                continue
+            seen[id(value)] = value
+            if issubclass(type(value), KINDS):
+                if not isinstance(value, random.SystemRandom):
+                    found[path] = value
+                continue
+            rest = parts(value)
+            children = list(islice(rest, _GLANCE))
+            if len(children) == _GLANCE:
+                unfinished.append((path, rest))
+        else:
+            path, rest = unfinished.pop()
+            children = list(rest) if any(known.startswith(path) for known in found) else []
+        queue.extend((path + step, item) for step, item in children if type(item) not in _LEAVES)
+    return found

@@ -1,0 +1,231 @@
+"""Carries a dataset to its workers.
+
+The pickle leaves out large arrays and tensors. They follow it in one sealed segment, which each
+worker maps copy-on-write, so they exist once however many workers there are:
+
+    | uint64 count | uint64 (offset, size) of each block | the blocks, the pickle first |
+"""
+
+import importlib
+import io
+import mmap
+import multiprocessing
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
+
+from seedfeed import _arrays, _collate, _core
+from seedfeed._generators import KINDS, global_generators, parts
+from seedfeed._torch import HAVE_TORCH, torch
+
+_ALIGNMENT = 64
+_SMALLEST_SHARED = 256  # Bytes. Below this the bookkeeping outweighs the data.
+
+# Settings of the trainer's process that change what a dataset returns. A forked worker would inherit
+# them, so ours are given them.
+_SETTINGS = (
+    ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"),
+    ("PIL.Image", "MAX_IMAGE_PIXELS"),
+    ("PIL.PngImagePlugin", "MAX_TEXT_CHUNK"),
+    ("sys", "argv"),
+)
+
+
+def _global_generator(place: int) -> Any:
+    return global_generators()[place]
+
+
+def _mapped_file(path: str, mode: Any, offset: int, like: tuple[Any, ...], kind: Any) -> Any:
+    shape, dtype, strides = like
+    whole = np.memmap(path, mode=mode)
+    view: Any = np.ndarray.__new__(kind, shape, dtype, whole, offset, strides)
+    if kind is np.memmap:
+        vars(view).update(vars(whole))
+    return view
+
+
+def _by_path(array: NDArray[Any]) -> Any:
+    """A view of a memory-mapped file is mapped again, not copied: it may be larger than memory."""
+    owner: Any = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if not isinstance(owner.base, mmap.mmap) or getattr(owner, "mode", "c") == "c":
+        return None
+    if not isinstance(owner.filename, str | os.PathLike):
+        return None
+    offset = owner.offset + array.ctypes.data - owner.ctypes.data
+    like = (array.shape, array.dtype, array.strides)
+    mode = "r" if owner.mode == "r" else "r+"
+    return _mapped_file, (str(owner.filename), mode, offset, like, type(array))
+
+
+def _importable(name: str) -> bool:
+    """Whether a fresh interpreter would find this very module by its name."""
+    module = sys.modules.get(name)
+    specs = (finder.find_spec(name, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    spec = next(filter(None, specs), None)
+    own = getattr(module, "__file__", None)
+    return spec is not None and (own is None or not spec.has_location or spec.origin == own)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: Any, blocks: list[NDArray[np.uint8]]) -> None:
+        super().__init__(
+            file, 5, buffer_callback=lambda block: blocks.append(np.frombuffer(block.raw(), np.uint8))
+        )
+        self.modules: dict[str, bool] = {}  # Whether each can be imported.
+        self.by_value: list[Any] = []
+        self._globals = {id(it): place for place, it in enumerate(global_generators())}
+        self._storages: dict[tuple[int, int], NDArray[np.uint8]] = {}
+        self._registered: list[Any] = []
+
+    def _note_module(self, name: str) -> bool:
+        if name not in self.modules:
+            top = name.partition(".")[0]
+            self.modules[name] = top != "__main__" and name in sys.modules and _importable(top)
+            if not self.modules[name] and name in sys.modules and top != "__main__":
+                if name not in cloudpickle.list_registry_pickle_by_value():
+                    cloudpickle.register_pickle_by_value(sys.modules[name])
+                    self._registered.append(sys.modules[name])
+        return self.modules[name]
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in (np.ndarray, np.memmap):
+            return _by_path(value) or self._array(np.asarray(value))
+        if _arrays.is_plain_tensor(value):
+            return self._tensor(value)
+        if issubclass(kind, KINDS) and id(value) in self._globals:
+            return _global_generator, (self._globals[id(value)],)
+        if kind is type(sys):
+            self._note_module(value.__name__)
+        if kind is FunctionType or issubclass(kind, type):
+            self._note_module(value.__module__ or "__main__")
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented:
+            self.by_value.append(value)
+        return reduced
+
+    def _array(self, array: NDArray[Any]) -> Any:
+        if not _arrays.is_plain_array(array) or array.nbytes < _SMALLEST_SHARED:
+            return array.__reduce__()
+        axes, back = _arrays.memory_order(array.strides)
+        dense = np.ascontiguousarray(array.transpose(axes)).reshape([array.shape[a] for a in axes])
+        block = pickle.PickleBuffer(_arrays.bytes_of(dense))
+        return _arrays.array_from, (block, array.dtype, dense.shape, back)
+
+    def _tensor(self, tensor: Any) -> Any:
+        """By its storage, so that many views of one tensor still share it."""
+        storage = tensor.untyped_storage()
+        key = (storage.data_ptr(), storage.nbytes())
+        if key not in self._storages:
+            self._storages[key] = torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
+        layout = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+        return _arrays.tensor_from, (self._storages[key], tensor.dtype, *layout, tensor.requires_grad)
+
+    def unregister(self) -> None:
+        for module in self._registered:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+@contextmanager
+def _pickler(file: Any, blocks: list[NDArray[np.uint8]]) -> Iterator[_Pickler]:
+    pickler = _Pickler(file, blocks)
+    try:
+        yield pickler
+    finally:
+        pickler.unregister()
+
+
+def _fault(value: Any) -> Exception | None:
+    try:
+        with _pickler(io.BytesIO(), []) as pickler:
+            pickler.dump(value)
+    except Exception as error:
+        return error
+    return None
+
+
+def _blame(path: str, value: Any, seen: set[int]) -> tuple[str, Any]:
+    """The innermost part of `value` that cannot be pickled."""
+    seen.add(id(value))
+    for step, part in parts(value):
+        if id(part) not in seen and _fault(part):
+            inner = _blame(path + step, part, seen)
+            # A part may fail only because it refers back to something that holds the culprit.
+            if inner[1] is not part or not any(id(it) in seen for _, it in parts(part) if _fault(it)):
+                return inner
+    return path, value
+
+
+def _explain(named: dict[str, Any], error: Exception) -> _core.Error:
+    culprits = (_blame(name, value, set()) for name, value in named.items() if _fault(value))
+    path, value = next(culprits, ("the dataset", None))
+    return _core.Error(
+        f"cannot send {path}, a {type(value).__name__}, to the workers: {error}. Create it at first "
+        "use in __getitem__ or in worker_init_fn, or leave it out in __getstate__; "
+        "num_workers=0 needs no pickling"
+    )
+
+
+class Shipment:
+    """Named values, pickled together with the settings of this process."""
+
+    def __init__(self, named: dict[str, Any]) -> None:
+        settings = {
+            "attributes": [
+                (module, name, getattr(sys.modules[module], name))
+                for module, name in _SETTINGS
+                if module in sys.modules
+            ],
+            "authkey": bytes(multiprocessing.current_process().authkey),
+            "dtype": torch.get_default_dtype() if HAVE_TORCH else None,
+            "collate": _collate.registered_by_user(),
+        }
+        file, blocks = io.BytesIO(), list[NDArray[np.uint8]]()
+        with _pickler(file, blocks) as pickler:
+            try:
+                pickler.dump(settings)
+                pickler.dump(named)
+            except Exception as error:
+                raise _explain(named, error) from error
+            # The classes and functions that travel whole, in an order that both sides then share.
+            self.by_value = pickler.by_value[:]
+            pickler.dump(self.by_value)
+        self.modules = [name for name, importable in pickler.modules.items() if importable]
+
+        blocks.insert(0, np.frombuffer(file.getbuffer(), np.uint8))
+        table = np.zeros(1 + 2 * len(blocks), np.uint64)
+        table[0] = len(blocks)
+        self.parts = [table.view(np.uint8)]
+        gap, end = np.zeros(_ALIGNMENT, np.uint8), table.nbytes
+        for place, block in enumerate(blocks):
+            padding = -end % _ALIGNMENT
+            table[1 + 2 * place : 3 + 2 * place] = end + padding, len(block)
+            self.parts += [gap[:padding], block] if padding else [block]
+            end += padding + len(block)
+
+
+def unpack(fd: int) -> tuple[dict[str, Any], list[Any]]:
+    """A Shipment's named values and its `by_value`, with its settings applied to this process."""
+    memory = memoryview(mmap.mmap(fd, 0, access=mmap.ACCESS_COPY))
+    count = int(np.frombuffer(memory, np.uint64, 1)[0])
+    table = np.frombuffer(memory, np.uint64, 2 * count, 8).reshape(count, 2).tolist()
+    blocks = (memory[offset : offset + size] for offset, size in table)
+    unpickler = pickle.Unpickler(io.BytesIO(next(blocks)), buffers=blocks)
+    settings = unpickler.load()
+    for module, name, value in settings["attributes"]:
+        setattr(importlib.import_module(module), name, value)
+    multiprocessing.current_process().authkey = settings["authkey"]
+    if settings["dtype"] is not None:
+        torch.set_default_dtype(settings["dtype"])
+    _collate.registry().update(settings["collate"])
+    return unpickler.load(), unpickler.load()

@@ -1,0 +1,59 @@
+"""PyTorch is optional. Where it is missing, `torch` is None and the classes here are stand-ins."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+HAVE_TORCH = find_spec("torch") is not None
+
+if TYPE_CHECKING or HAVE_TORCH:
+    import torch
+    from torch import Generator, Tensor
+    from torch.utils.data import (
+        DataLoader,
+        Dataset,
+        DistributedSampler,
+        IterableDataset,
+        RandomSampler,
+        SequentialSampler,
+        Subset,
+        WeightedRandomSampler,
+    )
+else:
+    torch: Any = None
+    _T = TypeVar("_T")
+
+    class DataLoader(Generic[_T]): ...
+
+    class Dataset: ...
+
+    class DistributedSampler: ...
+
+    class Generator: ...
+
+    class IterableDataset: ...
+
+    class RandomSampler: ...
+
+    class SequentialSampler: ...
+
+    class Subset: ...
+
+    class Tensor: ...
+
+    class WeightedRandomSampler: ...
+
+
+__all__ = [
+    "HAVE_TORCH",
+    "DataLoader",
+    "Dataset",
+    "DistributedSampler",
+    "Generator",
+    "IterableDataset",
+    "RandomSampler",
+    "SequentialSampler",
+    "Subset",
+    "Tensor",
+    "WeightedRandomSampler",
+    "torch",
+]

@@ -1,0 +1,182 @@
+"""Carries a batch, or an exception, from a worker to the trainer in a slot:
+
+    | uint64 offset of the trailer | arrays | pickle | trailer: uint64 (offset, size) of each |
+
+The trailer lists the arrays, then the pickle, and runs to the slot's end.
+"""
+
+import io
+import math
+import pickle
+import struct
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
+
+from seedfeed import _arrays, _core
+from seedfeed._fetch import annotated
+from seedfeed._torch import Tensor, torch
+
+_ALIGNMENT = 64
+_reading = threading.local()
+
+
+def _known(place: int) -> Any:
+    """A class or function of the trainer's own, which the worker has only a copy of."""
+    return _reading.by_value[place]
+
+
+def _exception(kind: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
+    error = kind.__new__(kind)
+    error.args = args
+    vars(error).update(attributes)
+    return error
+
+
+class _Failure:
+    def __init__(self, error: Any, note: str) -> None:
+        self.error = error
+        self.note = note
+
+
+_BY_NAME = frozenset(map(id, (_known, _exception, _arrays.tensor_from, _arrays.array_from, _Failure)))
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, writer: "SlotWriter") -> None:
+        super().__init__(file, 5, buffer_callback=writer.place)
+        self._writer = writer
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in _BY_NAME:
+            return NotImplemented
+        if _arrays.is_plain_array(value):
+            return self._array(value)
+        if isinstance(value, Tensor) and value.device.type not in ("cpu", "meta"):
+            raise _core.Error(
+                f"the batch holds a {value.device.type.upper()} tensor, which cannot leave its "
+                "worker; return CPU tensors and move the batch in the training loop"
+            )
+        if _arrays.is_plain_tensor(value):
+            return self._tensor(value)
+        if (place := self._writer.by_value.get(id(value))) is not None:
+            return _known, (place,)
+        return super().reducer_override(value)
+
+    def _array(self, array: NDArray[Any]) -> Any:
+        back = None
+        if not array.flags.c_contiguous:
+            axes, back = _arrays.memory_order(array.strides)
+            array = array.transpose(axes)
+        if back is not None or not array.flags.writeable:
+            dense = self._writer.allocate(array.shape, array.dtype)
+            dense[...] = array
+            array = dense
+        dtype = array.dtype.str if array.dtype.kind in "biufc" else array.dtype
+        block = pickle.PickleBuffer(_arrays.bytes_of(array))
+        return _arrays.array_from, (block, dtype, array.shape, back)
+
+    def _tensor(self, tensor: Tensor) -> Any:
+        requires_grad, tensor = tensor.requires_grad, tensor.detach()
+        shape, strides = tuple(tensor.shape), tensor.stride()
+        if not tensor.is_contiguous():
+            axes, back = _arrays.memory_order(strides)
+            tensor = tensor.permute(axes).contiguous()
+            strides = tensor.permute(back).stride()
+        raw = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
+        return _arrays.tensor_from, (pickle.PickleBuffer(raw), tensor.dtype, shape, strides, 0, requires_grad)
+
+
+class SlotWriter:
+    """A worker's side. `grow(size)` returns at least that much of the current task's slot."""
+
+    def __init__(self, grow: Callable[[int], NDArray[np.uint8]]) -> None:
+        self._grow = grow
+        self.by_value: dict[int, int] = {}
+        self._start = self._end = 0
+        self._allocated: dict[int, tuple[int, Any]] = {}
+        self._spans: list[int] = []
+
+    def begin(self, start: int) -> None:
+        self._start, self._end = start, start + 8
+        self._allocated, self._spans = {}, []
+
+    def _reserve(self, size: int) -> tuple[int, NDArray[np.uint8]]:
+        offset = self._end + -self._end % _ALIGNMENT
+        self._end = offset + size
+        return offset, self._grow(self._end)[offset : self._end]
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        offset, raw = self._reserve(math.prod(shape) * dtype.itemsize)
+        self._allocated[raw.__array_interface__["data"][0]] = offset, raw
+        return np.ndarray(shape, dtype, raw)
+
+    def place(self, block: Any) -> None:
+        """Notes where a block lies in the slot, copying it there unless it was made there."""
+        raw = np.frombuffer(block.raw() if isinstance(block, pickle.PickleBuffer) else block, np.uint8)
+        offset, _ = self._allocated.get(raw.__array_interface__["data"][0], (None, None))
+        if offset is None:
+            offset, target = self._reserve(len(raw))
+            target[:] = raw
+        self._spans += offset, len(raw)
+
+    def write(self, batch: Any) -> int:
+        """Returns the slot's size in use."""
+        file = io.BytesIO()
+        _Pickler(file, self).dump(batch)
+        offset = self._end
+        trailer = struct.pack(f"{len(self._spans) + 2}Q", *self._spans, offset, file.tell())
+        end = offset + file.tell() + len(trailer)
+        slot = self._grow(end).data
+        slot[offset:end] = file.getvalue() + trailer
+        struct.pack_into("Q", slot, self._start, end - len(trailer))
+        return end
+
+    def write_failure(self, error: BaseException, doing: str) -> int:
+        """As much of the exception as survives pickling; its type, at the least."""
+        text = "".join(traceback.format_exception(error)).rstrip()
+        note = f"Raised in a Seedfeed worker while {doing}. The worker's {text[0].lower()}{text[1:]}"
+        if not text.startswith("Traceback"):
+            note = f"Raised in a Seedfeed worker while {doing}:\n{text}"
+        forms: list[Any] = [
+            error,
+            _Rebuilt(type(error), error.args, vars(error)),
+            _Rebuilt(type(error), (str(error),), {}),
+        ]
+        for form in forms:
+            try:
+                copy = pickle.loads(cloudpickle.dumps(form))
+                if type(copy) is type(error) and (form is forms[-1] or str(copy) == str(error)):
+                    self.begin(self._start)
+                    return self.write(_Failure(form, note))
+            except Exception:
+                continue
+        self.begin(self._start)
+        return self.write(_Failure(_core.Error(f"{type(error).__name__}: {error}"), note))
+
+
+class _Rebuilt:
+    """Unpickles as an exception whose __init__ is not run."""
+
+    def __init__(self, *parts: Any) -> None:
+        self._parts = parts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _exception, self._parts
+
+
+def read_slot(slot: NDArray[np.uint8], start: int, copy: bool, by_value: list[Any]) -> Any:
+    """The trainer's side: returns the batch, or raises the worker's exception."""
+    (trailer,) = struct.unpack_from("Q", slot.data, start)
+    blocks = [slot[at : at + size] for at, size in struct.iter_unpack("2Q", slot[trailer:].data)]
+    data = blocks.pop().data
+    _reading.by_value = by_value
+    batch = pickle.loads(data, buffers=[block.copy() for block in blocks] if copy else blocks)
+    if type(batch) is _Failure:
+        raise annotated(batch.error, batch.note)
+    return batch

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace seedfeed {
+
+std::string ReadText(const std::filesystem::path& path);
+
+// After a kill or a power cut at any instant, the file holds the old text or the new.
+void WriteAtomically(const std::filesystem::path& path, std::string_view text);
+
+}  // namespace seedfeed

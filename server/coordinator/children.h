@@ -1,0 +1,56 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "common/ipc/process.h"
+#include "server/coordinator/event_loop.h"
+
+namespace seedfeed {
+
+// Reaps every descendant that comes to this process, as a subreaper. Only it calls wait, so a pid
+// that it has not yet reaped cannot have been reused, and is safe to signal.
+class Children {
+ public:
+  using OnExit = std::function<void(int wait_status)>;
+
+  // One child. Destroying it kills the child's process group and cancels its OnExit.
+  class Child {
+   public:
+    Child(Children& children, pid_t pid, OnExit on_exit);
+    Child(const Child&) = delete;
+    ~Child();
+
+    pid_t pid() const { return pid_; }
+    void Signal(int signal) const;
+
+   private:
+    friend class Children;
+    Children& children_;
+    pid_t pid_;
+    OnExit on_exit_;
+    bool reaped_ = false;
+  };
+
+  explicit Children(EventLoop& loop);
+  // Gives the killed a moment to be reaped, since a container's init may never do it.
+  ~Children();
+
+  // Null if `pid` is not, or is no longer, a child. `on_exit` may destroy the Child.
+  std::unique_ptr<Child> Adopt(pid_t pid, OnExit on_exit);
+
+ private:
+  // Returns whether any child is left.
+  bool Reap();
+
+  std::map<pid_t, Child*> watched_;
+  EventLoop::Subscription on_signal_;
+};
+
+// Starts this very executable, even if its file has since been replaced.
+pid_t SpawnSelf(const std::string& role, Fds fds);
+
+}  // namespace seedfeed

@@ -1,0 +1,60 @@
+#include "server/coordinator/launcher.h"
+
+#include <csignal>
+
+#include "common/base/fail.h"
+#include "proto/worker.pb.h"
+
+namespace seedfeed {
+
+TemplateLauncher::TemplateLauncher(EventLoop& loop, Children& children,
+                                   const proto::PythonCommand& command, SharedFd out, SharedFd err)
+    : loop_(loop), children_(children), spec_(command) {
+  if (command.argv().empty()) Fail("the Python job names no interpreter");
+  command_ = {.program = command.argv(0),
+              .argv = {command.argv().begin(), command.argv().end()},
+              .environment = {{command.environment().begin(), command.environment().end()}},
+              .directory = command.directory(),
+              .out = std::move(out),
+              .err = std::move(err)};
+  Start();
+}
+
+bool TemplateLauncher::Runs(const proto::PythonCommand& command) const {
+  return command.SerializeAsString() == spec_.SerializeAsString();
+}
+
+void TemplateLauncher::Start() {
+  auto [ours, theirs] = SocketPair();
+  Command command = command_;
+  command.fds = {Share(std::move(theirs))};
+  imported_ = false;
+  process_ = children_.Adopt(Spawn(command), [this](int status) {
+    fault_ = fmt::format("the process that imports the dataset's modules {}", DescribeExit(status));
+    peer_.reset();
+    process_.reset();
+  });
+  peer_.emplace(
+      loop_, std::move(ours),
+      [](Wire& wire) {
+        proto::WorkerHello unexpected;
+        wire.Receive(unexpected);
+      },
+      [this](const std::string& /*fault*/) { peer_.reset(); });
+}
+
+std::optional<pid_t> TemplateLauncher::Launch(uint32_t number, Fds fds) {
+  if (!peer_) Start();
+  proto::ToWorker message;
+  message.set_fork(number);
+  peer_->Send(message, std::move(fds));
+  return std::nullopt;
+}
+
+void TemplateLauncher::Overdue(std::chrono::nanoseconds waited) {
+  using namespace std::chrono_literals;
+  // Imports from a cold network file system take long, and forks do not.
+  if (process_ && waited > (imported_ ? 2s : 300s)) process_->Signal(SIGKILL);
+}
+
+}  // namespace seedfeed

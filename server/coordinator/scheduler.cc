@@ -1,0 +1,201 @@
+#include "server/coordinator/scheduler.h"
+
+#include <algorithm>
+
+namespace seedfeed {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Long enough to hide the cost of dispatch, short enough that a batch spreads over the workers.
+constexpr Duration kTaskLength = 8ms;
+constexpr uint32_t kFirstTaskRows = 4;
+// A worker has a second task queued, and more of short ones, so that it never waits for us.
+constexpr Duration kShortTask = 500us;
+// Unpickling a dataset may take longer than the timeout that suits its samples.
+constexpr Duration kSetupGrace = 30s;
+constexpr Duration kOrphanTimeout = 2s;
+
+}  // namespace
+
+void Scheduler::AddJob(JobId job, JobOptions options) { jobs_[job].options = options; }
+
+void Scheduler::RemoveJob(JobId job) {
+  jobs_.erase(job);
+  std::erase_if(deliveries_, [job](const Delivery& delivery) { return delivery.job == job; });
+}
+
+void Scheduler::Submit(JobId job, BatchId batch, uint32_t rows, bool urgent) {
+  std::list<Batch>& batches = jobs_.at(job).batches;
+  batches.insert(urgent ? batches.begin() : batches.end(), {.id = batch, .waiting = {{0, rows}}});
+}
+
+void Scheduler::Cancel(JobId job, BatchId batch) {
+  Batch* found = Find(job, batch);
+  if (found == nullptr) return;
+  found->waiting.clear();
+  found->result = {.outcome = Outcome::kCancelled};
+  Settle(job);
+}
+
+void Scheduler::AddWorker(WorkerId worker) { workers_[worker] = {}; }
+
+const Scheduler::Task* Scheduler::Current(WorkerId worker) const {
+  const auto found = workers_.find(worker);
+  if (found == workers_.end() || found->second.tasks.empty()) return nullptr;
+  return &found->second.tasks.front();
+}
+
+Scheduler::Batch* Scheduler::Find(JobId job, BatchId batch) {
+  const auto found = jobs_.find(job);
+  if (found == jobs_.end()) return nullptr;
+  for (Batch& candidate : found->second.batches) {
+    if (candidate.id == batch) return &candidate;
+  }
+  return nullptr;
+}
+
+void Scheduler::Record(Batch& batch, uint32_t first_row, Result result) {
+  if (batch.result.outcome == Outcome::kCancelled) return;
+  if (result.outcome == Outcome::kOk) {
+    batch.result.bytes = result.bytes;
+  } else if (first_row < batch.failed_row) {
+    batch.failed_row = first_row;
+    batch.result = {.outcome = Outcome::kFailed, .error = std::move(result.error)};
+    std::erase_if(batch.waiting, [&](const Rows& rows) { return rows.first > first_row; });
+  }
+}
+
+void Scheduler::Finish(WorkerId worker, Result result, Duration busy) {
+  Worker& state = workers_.at(worker);
+  const Task task = state.tasks.front();
+  state.tasks.pop_front();
+  state.stalled = {};
+  state.stall_notices = 0;
+  --running_;
+  Batch* batch = Find(task.job, task.batch);
+  if (batch == nullptr) return;
+  if (result.outcome == Outcome::kOk) {
+    Duration& cost = jobs_.at(task.job).row_cost;
+    const Duration measured = std::clamp<Duration>(busy / task.rows, 1ns, 10s);
+    cost = cost == Duration() ? measured : (3 * cost + measured) / 4;
+  }
+  --batch->running;
+  Record(*batch, task.first_row, std::move(result));
+  Settle(task.job);
+}
+
+void Scheduler::Lose(WorkerId worker, uint32_t row, const std::string& error) {
+  const auto lost = workers_.extract(worker);
+  if (lost.empty()) return;
+  const std::deque<Task>& tasks = lost.mapped().tasks;
+  running_ -= tasks.size();
+  for (const Task& task : tasks) {
+    Batch* batch = Find(task.job, task.batch);
+    if (batch == nullptr) continue;
+    --batch->running;
+    // Counted for each row, so that unrelated kills in one batch do not add up to an error.
+    const uint64_t place = row != kNoRow ? row : uint64_t{kNoRow} + task.first_row;
+    if (&task == &tasks.front() && ++batch->deaths[place] >= kMaxDeaths) {
+      Record(*batch, task.first_row, {.outcome = Outcome::kFailed, .error = error});
+    } else if (batch->result.outcome != Outcome::kCancelled && task.first_row < batch->failed_row) {
+      batch->waiting.push_front({task.first_row, task.rows});
+    }
+    Settle(task.job);
+  }
+}
+
+std::vector<Scheduler::Stall> Scheduler::Tick(Duration elapsed,
+                                              const std::function<uint64_t(WorkerId)>& status) {
+  std::vector<Stall> stalls;
+  for (auto& [id, worker] : workers_) {
+    if (worker.tasks.empty()) continue;
+    if (const uint64_t now = status(id); now != worker.status) {
+      worker.status = now;
+      worker.stalled = {};
+      worker.stall_notices = 0;
+      continue;
+    }
+    worker.stalled += elapsed;
+    const auto job = jobs_.find(worker.tasks.front().job);
+    const Duration timeout = job != jobs_.end() ? job->second.options.timeout : kOrphanTimeout;
+    const bool kill = timeout > Duration();
+    Duration patience = kill ? timeout : report_after_;
+    if (static_cast<uint32_t>(worker.status) == kSettingUp) patience = std::max(patience, kSetupGrace);
+    if (worker.stalled < patience || (worker.stall_notices == 2 && !kill)) continue;
+    const Stall::Verdict verdict = kill ? Stall::kKill : Stall::kReport;
+    stalls.push_back({id, worker.stall_notices == 0 ? Stall::kSuspect : verdict, patience});
+    worker.stall_notices = std::min(worker.stall_notices + 1, 2);
+  }
+  return stalls;
+}
+
+uint32_t Scheduler::TaskRows(const Job& job, uint32_t waiting) {
+  if (!job.options.splittable) return waiting;
+  const int64_t rows = job.row_cost == Duration() ? kFirstTaskRows : kTaskLength / job.row_cost;
+  const auto most = static_cast<uint32_t>(std::clamp<int64_t>(rows, 1, kMaxTaskRows));
+  const uint32_t tasks = (waiting + most - 1) / most;
+  return (waiting + tasks - 1) / tasks;
+}
+
+std::optional<WorkerId> Scheduler::ChooseWorker(JobId job, Duration task_cost) const {
+  size_t fewest = task_cost > Duration() && task_cost < kShortTask ? kMaxTasksPerWorker : 2;
+  std::optional<WorkerId> chosen;
+  for (const auto& [id, worker] : workers_) {
+    if (worker.tasks.empty()) return id;
+    if (worker.tasks.size() < fewest && worker.tasks.front().job == job) {
+      fewest = worker.tasks.size();
+      chosen = id;
+    }
+  }
+  return chosen;
+}
+
+std::optional<Scheduler::Task> Scheduler::Assign() {
+  auto turn = jobs_.upper_bound(last_served_);
+  for (size_t tried = 0; tried < jobs_.size(); ++tried, ++turn) {
+    if (turn == jobs_.end()) turn = jobs_.begin();
+    auto& [id, job] = *turn;
+    const auto batch = std::ranges::find_if(
+        job.batches, [](const Batch& candidate) { return !candidate.waiting.empty(); });
+    if (batch == job.batches.end()) continue;
+
+    Rows& next = batch->waiting.front();
+    const uint32_t rows = TaskRows(job, next.count);
+    const std::optional<WorkerId> worker = ChooseWorker(id, job.row_cost * rows);
+    if (!worker) return std::nullopt;  // The job keeps its turn until a worker is free.
+    const Task task{next_task_++, *worker, id, batch->id, next.first, rows};
+    next = {next.first + rows, next.count - rows};
+    if (next.count == 0) batch->waiting.pop_front();
+    ++batch->running;
+    ++running_;
+    workers_.at(*worker).tasks.push_back(task);
+    last_served_ = id;
+    return task;
+  }
+  return std::nullopt;
+}
+
+void Scheduler::Settle(JobId job) {
+  std::list<Batch>& batches = jobs_.at(job).batches;
+  bool in_turn = true;
+  for (auto batch = batches.begin(); batch != batches.end();) {
+    const bool cancelled = batch->result.outcome == Outcome::kCancelled;
+    if (batch->done() && (in_turn || cancelled)) {
+      deliveries_.push_back({job, batch->id, std::move(batch->result)});
+      batch = batches.erase(batch);
+    } else {
+      in_turn = in_turn && cancelled;
+      ++batch;
+    }
+  }
+}
+
+std::optional<Scheduler::Delivery> Scheduler::Deliver() {
+  if (deliveries_.empty()) return std::nullopt;
+  Delivery delivery = std::move(deliveries_.front());
+  deliveries_.pop_front();
+  return delivery;
+}
+
+}  // namespace seedfeed

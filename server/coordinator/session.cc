@@ -1,0 +1,138 @@
+#include "server/coordinator/session.h"
+
+#include <spdlog/spdlog.h>
+
+#include "common/base/job.h"
+#include "common/ipc/handshake.h"
+
+namespace seedfeed {
+
+Session::Session(Daemon& daemon, Fd socket, EventLoop::Callback on_end)
+    : daemon_(daemon),
+      on_end_(std::move(on_end)),
+      client_(
+          daemon.loop, std::move(socket), [this](Wire& wire) { Read(wire); },
+          [this](const std::string& fault) { End(fault); }) {}
+
+Session::~Session() { CloseJob(); }
+
+void Session::Read(Wire& wire) {
+  proto::ToDaemon message;
+  std::optional<Fds> fds = wire.Receive(message);
+  if (!fds || ending_) return;
+  if (message.has_hello() == greeted_) Fail("a client must say hello first, and once");
+  switch (message.kind_case()) {
+    case proto::ToDaemon::kHello:
+      return Greet(message.hello(), *fds);
+    case proto::ToDaemon::kScan:
+      return StartScan(message.scan(), 1);
+    case proto::ToDaemon::kOpen:
+      return Open(message.open(), std::move(*fds));
+    case proto::ToDaemon::kStats:
+      return SendStats();
+    case proto::ToDaemon::KIND_NOT_SET:
+      Fail("this daemon, Seedfeed {}, does not know the client's request", SEEDFEED_VERSION);
+  }
+}
+
+void Session::Greet(const proto::Hello& hello, const Fds& fds) {
+  CheckCompatible(hello, OwnHello());
+  greeted_ = true;
+  if (!fds.empty()) {
+    // A child that the trainer forked may hold the socket open after the trainer has died.
+    trainer_ = fds[0];
+    trainer_exit_ = daemon_.loop.OnReadable(trainer_->get(), [this] { End(""); });
+  }
+  proto::ToClient reply;
+  *reply.mutable_hello() = OwnHello();
+  client_.Send(reply);
+}
+
+void Session::StartScan(const proto::Source& source, int tries) {
+  auto [ours, theirs] = SocketPair();
+  scanner_ = daemon_.children.Adopt(SpawnSelf("scanner", {Share(std::move(theirs))}), [](int) {});
+  const auto answered = std::make_shared<bool>(false);
+  scanner_peer_.emplace(
+      daemon_.loop, std::move(ours),
+      [this, answered](Wire& wire) {
+        proto::ToClient reply;
+        std::optional<Fds> fds = wire.Receive(reply);
+        if (!fds) return;
+        *answered = !reply.has_scanned_so_far();
+        client_.Send(reply, std::move(*fds));
+      },
+      [this, answered, source, tries](const std::string& fault) {
+        scanner_peer_.reset();
+        try {
+          if (!fault.empty()) throw Error(fault);
+          if (*answered) return;
+          if (tries == Scheduler::kMaxDeaths) Fail("the scan of the dataset died {} times", tries);
+          StartScan(source, tries + 1);
+        } catch (const std::exception& error) {
+          End(error.what());
+        }
+      });
+  scanner_peer_->Send(source);
+}
+
+void Session::CloseJob() {
+  if (job_) {
+    daemon_.memory_in_use -= job_->memory();
+    earlier_busy_ += job_->busy();
+  }
+  if (python_pool_) earlier_restarts_ += python_pool_->restarts();
+  job_.reset();
+  python_pool_.reset();
+}
+
+void Session::Open(const proto::Open& open, Fds fds) {
+  CloseJob();
+  if (open.has_python()) {
+    CheckJob(open.job());
+    const uint32_t workers = open.python().workers();
+    if (fds.size() != 3) Fail("the Python job came without its dataset");
+    if (workers < 1 || workers > kMaxWorkers) {
+      Fail("num_workers must be at most {}, not {}", kMaxWorkers, workers);
+    }
+    if (!template_ || !template_->Runs(open.python())) {
+      template_.emplace(daemon_.loop, daemon_.children, open.python(), fds[1], fds[2]);
+    }
+    fds.resize(1);
+    python_pool_.emplace(daemon_.loop, daemon_.children, *template_, workers, open.job().batch_size());
+  }
+  job_.emplace(daemon_.loop, python_pool_ ? *python_pool_ : daemon_.native_pool, open,
+               std::move(fds), daemon_.memory_in_use,
+               [this](const std::string& fault) { End(fault); });
+  daemon_.memory_in_use += job_->memory();
+  proto::ToClient reply;
+  Fds shared = job_->Announce(*reply.mutable_opened());
+  client_.Send(reply, std::move(shared));
+}
+
+void Session::SendStats() {
+  const WorkerPool& pool = python_pool_ ? *python_pool_ : daemon_.native_pool;
+  proto::ToClient reply;
+  proto::Stats& stats = *reply.mutable_stats();
+  stats.set_daemon_pid(getpid());
+  for (const pid_t pid : pool.pids()) stats.add_worker_pids(pid);
+  stats.set_worker_restarts(earlier_restarts_ + pool.restarts());
+  const std::chrono::duration<double> busy = earlier_busy_ + (job_ ? job_->busy() : Duration());
+  stats.set_worker_seconds(busy.count());
+  client_.Send(reply);
+}
+
+void Session::End(const std::string& fault) {
+  if (ending_) return;
+  ending_ = daemon_.loop.After({}, on_end_);
+  if (fault.empty()) return;
+  spdlog::info("dropping a client: {}", fault);
+  proto::ToClient last_word;
+  last_word.set_failure(fault);
+  try {
+    client_.Send(last_word);
+  } catch (const Error& error) {
+    spdlog::info("and it cannot be told why: {}", error.what());
+  }
+}
+
+}  // namespace seedfeed

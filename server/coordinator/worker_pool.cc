@@ -1,0 +1,276 @@
+#include "server/coordinator/worker_pool.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <sys/mman.h>
+
+#include "common/base/fail.h"
+#include "common/base/limits.h"
+#include "server/worker/link.h"
+
+namespace seedfeed {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Time is counted in ticks, so a job that is suspended whole does not wake up to a timeout.
+constexpr Duration kTick = 50ms;
+
+SharedFd MakeStackFile() {
+  Fd file(memfd_create("seedfeed-stack", MFD_CLOEXEC));
+  if (!file) FailErrno("cannot create shared memory");
+  fcntl(file.get(), F_SETFL, O_APPEND);
+  return Share(std::move(file));
+}
+
+std::string ReadStack(const Fd& file) {
+  std::string text(kMaxErrorBytes / 2, '\0');
+  text.resize(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0));
+  text.erase(text.find_last_not_of('\n') + 1);
+  return text.empty() ? text : "\n" + text;
+}
+
+}  // namespace
+
+WorkerPool::WorkerPool(EventLoop& loop, Children& children, Launcher& launcher, uint32_t size,
+                       uint32_t max_task_rows)
+    : loop_(loop),
+      children_(children),
+      launcher_(launcher),
+      ring_bytes_(Scheduler::kMaxTasksPerWorker *
+                  RingBytes(sizeof(TaskRecord) +
+                            std::max(max_task_rows * sizeof(Sample), kMaxErrorBytes))),
+      scheduler_(std::chrono::seconds(Limits::Get().stall_seconds.value())),
+      workers_(size) {
+  for (WorkerId id = 0; id < size; ++id) Launch(id);
+}
+
+JobId WorkerPool::Add(Customer& customer, Scheduler::JobOptions options) {
+  customers_[next_job_] = &customer;
+  scheduler_.AddJob(next_job_, options);
+  launch_timeout_ = options.timeout;
+  return next_job_++;
+}
+
+void WorkerPool::Remove(JobId job) {
+  customers_.erase(job);
+  scheduler_.RemoveJob(job);
+  for (WorkerId id = 0; id < size(); ++id) {
+    Process* process = workers_[id].process.get();
+    if (process == nullptr || process->jobs.erase(job) == 0) continue;
+    TaskRecord forget{};
+    forget.job = job;
+    try {
+      if (!process->duplex.Send(forget)) Fail("it does not read its ring");
+    } catch (const Error& error) {
+      Kill(id, error.what());
+    }
+  }
+}
+
+std::vector<pid_t> WorkerPool::pids() const {
+  std::vector<pid_t> pids;
+  for (const Worker& worker : workers_) {
+    if (worker.process && worker.process->child) pids.push_back(worker.process->child->pid());
+  }
+  return pids;
+}
+
+void WorkerPool::Launch(WorkerId id) {
+  try {
+    auto [ours, theirs] = SocketPair();
+    Fds fds;
+    std::unique_ptr<Process>& process = workers_[id].process;
+    // NOLINTNEXTLINE(modernize-make-unique): Clang 14 cannot make an aggregate that way.
+    process.reset(new Process{Duplex::Create(ring_bytes_, fds), MakeStackFile()});
+    fds.insert(fds.begin(), Share(std::move(theirs)));
+    fds.push_back(process->stack);
+    process->peer.emplace(
+        loop_, std::move(ours),
+        [this, id](Wire& wire) {
+          proto::WorkerHello hello;
+          if (!wire.Receive(hello) || workers_[id].process->child) return;
+          launcher_.Answered();
+          Enlist(id, hello.pid());
+          Dispatch();
+        },
+        [this, id](const std::string& /*fault*/) {
+          if (!workers_[id].process->child) return LaunchFailed(id, "");
+          // It is usually dying already, and then this leaves its status as it is.
+          workers_[id].process->child->Signal(SIGKILL);
+        });
+    if (const std::optional<pid_t> pid = launcher_.Launch(id, std::move(fds))) Enlist(id, *pid);
+  } catch (const std::exception& error) {
+    LaunchFailed(id, error.what());
+  }
+}
+
+void WorkerPool::Enlist(WorkerId id, pid_t pid) {
+  Process& process = *workers_[id].process;
+  process.listening = loop_.OnReadable(process.duplex.doorbell(), [this, id] {
+    Collect(id);
+    Dispatch();
+  });
+  process.child = children_.Adopt(pid, [this, id](int status) { Bury(id, status); });
+  if (!process.child) Fail("the worker has already ended");
+  process.born = Clock::now();
+  workers_[id].failed_launches = 0;
+  scheduler_.AddWorker(id);
+  // A pool with one job is often that job's own, and its workers set up before their first task.
+  if (customers_.size() == 1) Introduce(process, customers_.begin()->first);
+}
+
+void WorkerPool::LaunchFailed(WorkerId id, const std::string& fault) {
+  if (++workers_[id].failed_launches >= Scheduler::kMaxDeaths && pids().empty()) {
+    for (const auto& [job, customer] : customers_) {
+      customer->Abort("cannot start a worker: " + (fault.empty() ? launcher_.fault() : fault));
+    }
+  }
+  ++workers_[id].early_deaths;
+  scheduler_.Lose(id, kNoRow, fault);
+  Relaunch(id);
+}
+
+void WorkerPool::Relaunch(WorkerId id) {
+  Worker& worker = workers_[id];
+  worker.process.reset();
+  // At once, unless it keeps dying with nothing done: then ever more slowly, up to 2.56 s.
+  const int excess = std::min(worker.early_deaths - Scheduler::kMaxDeaths, 8);
+  const Duration delay = excess > 0 ? 10ms * (1 << excess) : worker.failed_launches * 20ms;
+  worker.relaunch = loop_.After(delay, [this, id] {
+    Launch(id);
+    Dispatch();
+  });
+}
+
+void WorkerPool::Dispatch() {
+  while (const std::optional<Scheduler::Task> task = scheduler_.Assign()) {
+    try {
+      Send(*task);
+    } catch (const std::exception& error) {
+      Kill(task->worker, error.what());
+    }
+  }
+  while (const std::optional<Scheduler::Delivery> delivery = scheduler_.Deliver()) {
+    customers_.at(delivery->job)->Deliver(delivery->batch, delivery->result);
+  }
+  if (tick_) return;
+  const auto launching = [](const Worker& it) { return it.process && !it.process->child; };
+  if (scheduler_.busy() || std::ranges::any_of(workers_, launching)) {
+    tick_ = loop_.After(kTick, [this] { Tick(); });
+  }
+}
+
+void WorkerPool::Introduce(Process& process, JobId job) {
+  if (!process.jobs.insert(job).second) return;
+  proto::ToWorker message;
+  message.mutable_add_job()->set_job(job);
+  Fds fds = customers_.at(job)->Introduce(*message.mutable_add_job());
+  process.peer->Send(message, std::move(fds));
+}
+
+void WorkerPool::Send(const Scheduler::Task& task) {
+  Process& process = *workers_[task.worker].process;
+  Introduce(process, task.job);
+  TaskRecord record{};
+  record.task = task.id;
+  record.job = task.job;
+  record.first_row = task.first_row;
+  const std::span<const Sample> samples = customers_.at(task.job)->Describe(task.batch, record);
+  if (!process.duplex.Send(record, samples.subspan(task.first_row, task.rows))) {
+    Fail("it does not read its ring");
+  }
+}
+
+void WorkerPool::Collect(WorkerId id) {
+  Process& process = *workers_[id].process;
+  process.duplex.Hush();
+  try {
+    do {
+      while (const Record* record = process.duplex.Receive()) {
+        const auto done = record->head<DoneRecord>();
+        const Scheduler::Task* task = scheduler_.Current(id);
+        if (task == nullptr || task->id != done.task) Fail("it answered a task that it was not given");
+        const Duration busy(done.busy_nanoseconds & INT64_MAX);
+        if (customers_.contains(task->job)) customers_[task->job]->Charge(busy);
+        scheduler_.Finish(id, {done.outcome, done.bytes, std::string(record->text<DoneRecord>())},
+                          busy);
+        process.served = true;
+      }
+    } while (!process.duplex.MaySleep());
+  } catch (const Error& error) {
+    Kill(id, error.what());
+  }
+}
+
+void WorkerPool::Kill(WorkerId id, const std::string& verdict) {
+  Process& process = *workers_[id].process;
+  if (process.verdict.empty()) process.verdict = verdict;
+  process.child->Signal(SIGKILL);
+}
+
+uint32_t WorkerPool::RowOf(WorkerId id) const {
+  const Scheduler::Task* task = scheduler_.Current(id);
+  const uint64_t status = workers_[id].process->duplex.worker().task_and_row.load();
+  const auto row = static_cast<uint32_t>(status);
+  const bool in_task = task != nullptr && status >> 32 == static_cast<uint32_t>(task->id) &&
+                       row - task->first_row < task->rows;
+  return in_task ? row : kNoRow;
+}
+
+std::string WorkerPool::Whereabouts(WorkerId id) const {
+  const Process& process = *workers_[id].process;
+  const Scheduler::Task* task = scheduler_.Current(id);
+  std::string place;
+  if (static_cast<uint32_t>(process.duplex.worker().task_and_row.load()) == kSettingUp) {
+    place = " while setting up the dataset";
+  } else if (task != nullptr && customers_.contains(task->job)) {
+    place = " on " + customers_.at(task->job)->Name(task->batch, RowOf(id));
+  }
+  return place + ReadStack(*process.stack);
+}
+
+void WorkerPool::Bury(WorkerId id, int wait_status) {
+  Collect(id);  // What it finished before it died stands.
+  Worker& worker = workers_[id];
+  const Process& process = *worker.process;
+  const std::string death =
+      (process.verdict.empty() ? DescribeExit(wait_status) : "was killed as " + process.verdict) +
+      Whereabouts(id);
+  spdlog::warn("replacing worker {}, which {}", process.child->pid(), death);
+  scheduler_.Lose(id, RowOf(id),
+                  fmt::format("gave up after {} tries: each time the worker {}",
+                              Scheduler::kMaxDeaths, death));
+  ++restarts_;
+  const bool early = !process.served && Clock::now() - process.born < 1s;
+  worker.early_deaths = early ? worker.early_deaths + 1 : 0;
+  Relaunch(id);
+  Dispatch();
+}
+
+void WorkerPool::Tick() {
+  tick_.reset();
+  const auto status = [this](WorkerId id) {
+    return workers_[id].process->duplex.worker().task_and_row.load();
+  };
+  for (const Scheduler::Stall& stall : scheduler_.Tick(kTick, status)) {
+    const Process& process = *workers_[stall.worker].process;
+    const double seconds = std::chrono::duration<double>(stall.length).count();
+    if (stall.verdict == Scheduler::Stall::kSuspect) {
+      if (ftruncate(process.stack->get(), 0) == 0) process.child->Signal(kStackSignal);
+    } else if (stall.verdict == Scheduler::Stall::kKill) {
+      Kill(stall.worker, fmt::format("it made no progress for {:g} s", seconds));
+    } else {
+      spdlog::warn("with no timeout set, waiting for worker {}, which has made no progress for "
+                   "{:g} s{}", process.child->pid(), seconds, Whereabouts(stall.worker));
+    }
+  }
+  for (const Worker& worker : workers_) {
+    if (!worker.process || worker.process->child || launch_timeout_ == Duration()) continue;
+    worker.process->awaited += kTick;
+    if (worker.process->awaited > launch_timeout_) launcher_.Overdue(worker.process->awaited);
+  }
+  Dispatch();
+}
+
+}  // namespace seedfeed

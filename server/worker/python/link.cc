@@ -1,0 +1,120 @@
+// seedfeed._link: a Python worker's end of the rings. _link.pyi describes it.
+#include "server/worker/link.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "common/base/limits.h"
+#include "common/ipc/process.h"
+#include "proto/worker.pb.h"
+
+namespace seedfeed {
+namespace {
+
+namespace nb = nanobind;
+
+// The template's side: what the coordinator sent for the next worker.
+struct ForkOrder {
+  uint32_t number;
+  Fds fds;
+};
+
+std::optional<ForkOrder> AwaitOrder(Wire& wire) {
+  try {
+    proto::ToWorker message;
+    Fds fds = wire.Await(message);
+    return ForkOrder{message.fork(), std::move(fds)};
+  } catch (const Disconnected&) {
+    return std::nullopt;
+  }
+}
+
+// A worker has nothing to save, so when its coordinator goes it leaves without a word.
+template <typename Action>
+decltype(auto) OrLeave(const Action& action) {
+  try {
+    const nb::gil_scoped_release unlocked;
+    return action();
+  } catch (const Disconnected&) {
+    _exit(0);
+  }
+}
+
+class Link {
+ public:
+  Link(const ForkOrder& order, pid_t coordinator) : link_(order.fds), stack_(order.fds.back()) {
+    setpgid(0, 0);
+    DieWith(coordinator);
+    link_.Working(kSettingUp);
+    proto::WorkerHello hello;
+    hello.set_pid(getpid());
+    link_.wire().Send(hello);
+  }
+
+  int stack_fd() const { return stack_->get(); }
+
+  int DatasetFd() {
+    return OrLeave([this] { return link_.FirstJob().segments.at(0)->get(); });
+  }
+
+  nb::tuple Next() {
+    link_.Working(kNoRow);
+    const WorkerLink::Task task = OrLeave([this] { return link_.Next(); });
+    nb::list samples;
+    for (const Sample& sample : task.samples) samples.append(nb::make_tuple(sample.index, sample.visit));
+    return nb::make_tuple(task.record.seed, task.record.epoch, samples,
+                          FirstFieldOffset(task.record.batch_rows));
+  }
+
+  nb::ndarray<nb::numpy, uint8_t> Slot(uint64_t bytes, uint64_t prefetch) {
+    Limits::Get().prefetch_bytes.Check("the memory for prefetched batches", bytes * prefetch);
+    auto* mapping = new Mapping(link_.Slot(bytes));
+    const nb::capsule owner(mapping, [](void* it) noexcept { delete static_cast<Mapping*>(it); });
+    const size_t size = mapping->size();
+    return {mapping->data(), 1, &size, owner};
+  }
+
+  void Working(int64_t row) { link_.Working(row < 0 ? kNoRow : static_cast<uint32_t>(row)); }
+
+  void Succeed(const std::vector<uint64_t>& indices, uint64_t bytes) {
+    for (uint32_t row = 0; row < indices.size(); ++row) link_.Label(row, indices[row]);
+    link_.Succeed(bytes);
+  }
+
+  void Fail(std::string_view error) { link_.Fail(error); }
+
+ private:
+  WorkerLink link_;
+  SharedFd stack_;
+};
+
+}  // namespace
+}  // namespace seedfeed
+
+NB_MODULE(_link, module) {  // NOLINT(performance-unnecessary-value-param)
+  namespace nb = nanobind;
+  using seedfeed::Link;
+  nb::set_leak_warnings(false);
+  module.attr("STACK_SIGNAL") = seedfeed::kStackSignal;
+  nb::class_<seedfeed::ForkOrder>(module, "Order").def_ro("number", &seedfeed::ForkOrder::number);
+  nb::class_<seedfeed::Wire>(module, "Template")
+      .def("__init__",
+           [](seedfeed::Wire* self) {
+             seedfeed::DieWith(getppid());
+             new (self) seedfeed::Wire(seedfeed::PassedFd(0));
+           })
+      .def("await_order", seedfeed::AwaitOrder);
+  nb::class_<Link>(module, "Link")
+      .def(nb::init<const seedfeed::ForkOrder&, pid_t>())
+      .def_prop_ro("stack_fd", &Link::stack_fd)
+      .def("dataset_fd", &Link::DatasetFd)
+      .def("next", &Link::Next)
+      .def("slot", &Link::Slot)
+      .def("working", &Link::Working)
+      .def("succeed", &Link::Succeed)
+      .def("fail", &Link::Fail);
+}

@@ -7,7 +7,10 @@
 
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 
+#include "common/base/job.h"
+#include "common/base/machine.h"
 #include "common/ipc/handshake.h"
 #include "common/ipc/process.h"
 
@@ -63,6 +66,19 @@ class ScanDisplay {
 };
 
 }  // namespace
+
+Endpoint MakeEndpoint(const LoaderOptions& options) {
+  const char* from_environment = std::getenv("SEEDFEED_SOCKET");
+  if (options.workers > kMaxWorkers) {
+    Fail("workers must be at most {}, not {}", kMaxWorkers, options.workers);
+  }
+  return {.socket = options.socket.empty() && from_environment != nullptr ? from_environment
+                                                                          : options.socket,
+          .executable = options.executable,
+          .workers = options.workers != 0 ? options.workers : std::min(UsableCores(), kMaxWorkers),
+          .reconnect_timeout = options.reconnect_timeout,
+          .on_wait = options.on_wait};
+}
 
 Connection::Connection(const Endpoint& endpoint)
     : endpoint_(endpoint),

@@ -10,6 +10,7 @@
 #include "client/cpp/forks.h"
 #include "common/ipc/wire.h"
 #include "proto/control.pb.h"
+#include "seedfeed/loader.h"
 
 namespace seedfeed {
 
@@ -24,6 +25,8 @@ struct Endpoint {
   double reconnect_timeout = 0;
   std::function<void()> on_wait = {};  // Called during every long wait. It may throw.
 };
+
+Endpoint MakeEndpoint(const LoaderOptions& options);
 
 // One conversation with a daemon. A private daemon starts and ends with it.
 class Connection {

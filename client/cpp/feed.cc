@@ -182,7 +182,7 @@ std::optional<Delivery> Feed::Poll(Ticket ticket) {
   if (ready.outcome != Outcome::kOk) {
     const std::string error = std::move(entry->error);
     Drop(ticket);
-    throw Error(error);
+    throw BadBatch(error);
   }
   if (ready.bytes < layout_.Bytes(ready.rows)) Fail("the daemon sent a batch that is cut short");
   const bool must_copy = channel_->slots.crowded();

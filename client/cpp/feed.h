@@ -27,6 +27,12 @@ struct Delivery {
   bool must_copy;  // The trainer holds too many slots to keep this one.
 };
 
+// One batch could not be made. The others are not affected.
+class BadBatch : public Error {
+ public:
+  using Error::Error;
+};
+
 // Asks a daemon for batches. It remembers what it has asked for, so that when the daemon dies it
 // finds or starts another and asks again. For one thread at a time.
 class Feed {
@@ -52,7 +58,7 @@ class Feed {
 
   Ticket Submit(Request request);
   void Drop(Ticket ticket);
-  // Waits for at most one slice. A delivery, or the batch's own error, uses up the ticket.
+  // Waits for at most one slice. A delivery or a BadBatch uses up the ticket.
   std::optional<Delivery> Poll(Ticket ticket);
   // Sends what has been submitted or dropped. Poll does so too.
   void Flush();

@@ -1,30 +1,15 @@
 #include "seedfeed/loader.h"
 
 #include <cstdio>
-#include <cstdlib>
 #include <new>
 
 #include "client/cpp/prefetcher.h"
 #include "common/base/fail.h"
 #include "common/base/job.h"
-#include "common/base/machine.h"
 #include "common/stream/progress.h"
 
 namespace seedfeed {
 namespace {
-
-Endpoint MakeEndpoint(const LoaderOptions& options) {
-  const char* from_environment = std::getenv("SEEDFEED_SOCKET");
-  if (options.workers > kMaxWorkers) {
-    Fail("workers must be at most {}, not {}", kMaxWorkers, options.workers);
-  }
-  return {.socket = options.socket.empty() && from_environment != nullptr ? from_environment
-                                                                          : options.socket,
-          .executable = options.executable,
-          .workers = options.workers != 0 ? options.workers : std::min(UsableCores(), kMaxWorkers),
-          .reconnect_timeout = options.reconnect_timeout,
-          .on_wait = options.on_wait};
-}
 
 std::shared_ptr<std::byte> Copy(const Delivery& delivery) {
   constexpr std::align_val_t kAlignment{kFieldAlignment};

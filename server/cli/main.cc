@@ -5,6 +5,7 @@
 #include "common/base/job.h"
 #include "common/base/machine.h"
 #include "common/base/text.h"
+#include "server/cli/check.h"
 #include "server/cli/run.h"
 #include "server/coordinator/daemon.h"
 #include "server/worker/native.h"
@@ -21,6 +22,7 @@ int Main(int argc, char** argv) {
   });
   app.footer(R"(Examples:
   seedfeed run job.json --epochs 3 --state run.state
+  seedfeed check photos/train
   seedfeed serve --socket /run/user/1000/seedfeed.sock --workers 16)");
   const CLI::Range worker_range(1U, kMaxWorkers);
   int status = 0;
@@ -32,19 +34,30 @@ int Main(int argc, char** argv) {
   serve->add_option("--workers", workers, "Default: the usable cores")->check(worker_range);
   serve->callback([&] { ServeShared(socket, workers); });
 
+  LoaderOptions options{.executable = "/proc/self/exe"};
+  const auto add_daemon_options = [&](CLI::App& command) {
+    command.add_option("--workers", options.workers, "Of a private daemon (default: the usable cores)")
+        ->check(worker_range);
+    command.add_option("--socket", options.socket, "A running daemon (default: $SEEDFEED_SOCKET)");
+    command.add_option("--reconnect-timeout", options.reconnect_timeout,
+                    "Seconds to wait for a running daemon to come back (default: 30)")
+        ->check(CLI::NonNegativeNumber);
+  };
+
   RunFlags flags;
   CLI::App* run = app.add_subcommand("run", "Pull a job's batches; print the rate and a digest");
   run->add_option("JOB", flags.job, "The job's JSON file")->required();
   run->add_option("--epochs", flags.epochs, "Stop when this many are done in all (default: 1)")
       ->check(CLI::Range(int64_t{0}, int64_t{1} << 48));
-  run->add_option("--workers", flags.workers, "Of a private daemon (default: the usable cores)")
-      ->check(worker_range);
-  run->add_option("--socket", flags.socket, "A running daemon (default: $SEEDFEED_SOCKET)");
   run->add_option("--state", flags.state, "Checkpoint to this file, and resume from it");
-  run->add_option("--reconnect-timeout", flags.reconnect_timeout,
-                  "Seconds to wait for a running daemon to come back (default: 30)")
-      ->check(CLI::NonNegativeNumber);
-  run->callback([&] { status = RunJob(flags); });
+  add_daemon_options(*run);
+  run->callback([&] { status = RunJob(flags, options); });
+
+  std::string dataset;
+  CLI::App* check = app.add_subcommand("check", "Decode a whole dataset and list its bad files");
+  check->add_option("DATASET", dataset, "A job's JSON file, or an image folder")->required();
+  add_daemon_options(*check);
+  check->callback([&] { status = CheckDataset(dataset, options); });
 
   // Seedfeed's own processes start each other with these. They are not part of the interface.
   CLI::App* serve_one = app.add_subcommand("private")->group("");

@@ -9,7 +9,6 @@
 #include "common/base/job.h"
 #include "common/base/json.h"
 #include "common/stream/progress.h"
-#include "seedfeed/loader.h"
 #include "server/cli/files.h"
 #include "server/cli/progress_bar.h"
 
@@ -68,15 +67,10 @@ uint64_t Resume(Loader& loader, const std::string& path) {
 
 class Run {
  public:
-  Run(const RunFlags& flags, const std::string& json)
+  Run(const RunFlags& flags, const std::string& json, const LoaderOptions& options)
       : flags_(flags),
         job_(ParseJob(json, {})),
-        loader_(json, {.socket = flags.socket,
-                       .workers = flags.workers,
-                       .executable = "/proc/self/exe",
-                       .directory = std::filesystem::path(flags.job).parent_path(),
-                       .reconnect_timeout = flags.reconnect_timeout,
-                       .on_wait = ThrowIfStopped}),
+        loader_(json, options),
         digest_(Resume(loader_, flags.state)) {}
 
   void Pull() {
@@ -128,13 +122,15 @@ class Run {
 
 }  // namespace
 
-int RunJob(const RunFlags& flags) {
+int RunJob(const RunFlags& flags, LoaderOptions options) {
+  options.directory = std::filesystem::path(flags.job).parent_path();
+  options.on_wait = ThrowIfStopped;
   const std::string json = ReadText(flags.job);
   for (const int signal : {SIGINT, SIGTERM}) {
     std::signal(signal, [](int number) { stop_signal = number; });
   }
   try {
-    Run(flags, json).Pull();
+    Run(flags, json, options).Pull();
     return 0;
   } catch (const Stopped&) {
     fmt::print(stderr, "seedfeed: stopped{}\n",

@@ -99,6 +99,7 @@ EventLoop::Subscription EventLoop::After(std::chrono::nanoseconds delay, Callbac
 }
 
 void EventLoop::Run() { context_->io.run(); }
+void EventLoop::Poll() { context_->io.poll(); }
 void EventLoop::Stop() { context_->io.stop(); }
 
 }  // namespace seedfeed

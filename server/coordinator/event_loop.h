@@ -25,6 +25,8 @@ class EventLoop {
   [[nodiscard]] Subscription After(std::chrono::nanoseconds delay, Callback callback);
 
   void Run();
+  // Runs what is ready now, and returns.
+  void Poll();
   void Stop();
 
  private:

@@ -1,0 +1,62 @@
+#include "server/cli/check.h"
+
+#include <deque>
+
+#include "client/cpp/prefetcher.h"
+#include "common/base/job.h"
+#include "common/base/text.h"
+#include "server/cli/files.h"
+#include "server/cli/progress_bar.h"
+
+namespace seedfeed {
+namespace {
+
+// The dataset, a sample to a batch, shrunk to one pixel: that takes all of each image, at any size.
+proto::Job CheckingJob(const std::filesystem::path& path, uint32_t workers) {
+  const std::filesystem::path absolute = std::filesystem::absolute(path);
+  proto::Job job;
+  if (std::filesystem::is_directory(path)) {
+    job.mutable_source()->mutable_image_folder()->set_root(absolute);
+  } else {
+    const proto::Job given = ParseJob(ReadText(path), absolute.parent_path());
+    *job.mutable_source() = given.source();
+    *job.mutable_subset() = given.subset();
+    job.set_timeout(given.timeout());
+  }
+  job.mutable_source()->clear_transform();
+  job.mutable_source()->add_transform()->mutable_resize()->mutable_size()->Resize(2, 1);
+  job.set_prefetch(std::min(16 * workers, kMaxPrefetch));
+  return job;
+}
+
+}  // namespace
+
+int CheckDataset(const std::string& path, const LoaderOptions& options) {
+  Feed feed(MakeEndpoint(options));
+  const proto::Job job = CheckingJob(path, feed.endpoint().workers);
+  const Index index = feed.Scan(job.source());
+  const uint64_t samples = CountSamples(job, index);
+  OpenNative(feed, job, index);
+
+  ProgressBar bar;
+  std::deque<Feed::Ticket> tickets;
+  uint64_t bad = 0;
+  for (uint64_t done = 0; done < samples; ++done, tickets.pop_front()) {
+    while (tickets.size() < feed.prefetch() && done + tickets.size() < samples) {
+      tickets.push_back(feed.Submit({.at = {.position = done + tickets.size()}}));
+    }
+    try {
+      while (!feed.Poll(tickets.front())) continue;
+    } catch (const BadBatch& error) {
+      bar.Wipe();
+      fmt::print("{}\n", OneLine(error.what()));
+      ++bad;
+    }
+    bar.Show("checking", done + 1, samples, done + 1);
+  }
+  bar.Wipe();
+  fmt::print("{} of {} samples are bad\n", bad, samples);
+  return bad == 0 ? 0 : 1;
+}
+
+}  // namespace seedfeed

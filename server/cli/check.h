@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "seedfeed/loader.h"
+
+namespace seedfeed {
+
+// `seedfeed check`, on a job's file or an image folder. Returns the exit status.
+int CheckDataset(const std::string& path, const LoaderOptions& options);
+
+}  // namespace seedfeed

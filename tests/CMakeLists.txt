@@ -1,0 +1,37 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+seedfeed_library(tests/support LINK JPEG::JPEG PNG::PNG fmt::fmt)
+add_executable(make_photos support/tools/make_photos.cc)
+target_link_libraries(make_photos PRIVATE seedfeed_tests_support)
+
+add_executable(example_trainer "${PROJECT_SOURCE_DIR}/client/examples/cpp/trainer.cc")
+target_link_libraries(example_trainer PRIVATE seedfeed::client)
+
+# One program for each folder, compiled as one unit: most of the time goes into the headers.
+function(seedfeed_test folder)
+  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cc")
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE ${ARGN} seedfeed_tests_support GTest::gmock_main)
+  target_compile_definitions(${folder}_test PRIVATE
+    SEEDFEED_EXECUTABLE="$<TARGET_FILE:seedfeed>" SEEDFEED_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+  target_compile_options(${folder}_test PRIVATE -O1)
+  set_target_properties(${folder}_test PROPERTIES UNITY_BUILD ON)
+  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+endfunction()
+
+seedfeed_test(common seedfeed_common_ipc)
+seedfeed_test(server seedfeed_server_coordinator)
+seedfeed_test(end_to_end seedfeed_client_cpp seedfeed_server_coordinator)
+add_dependencies(end_to_end_test seedfeed)
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  seedfeed_test(allocation seedfeed_server_sources)  # It replaces malloc, as a sanitizer does.
+endif()
+
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  add_executable(fuzz fuzz/fuzz.cc)
+  target_link_libraries(fuzz PRIVATE seedfeed_server_coordinator -fsanitize=fuzzer)
+else()
+  add_library(fuzz OBJECT EXCLUDE_FROM_ALL fuzz/fuzz.cc)  # So that the linter knows its flags.
+  target_link_libraries(fuzz PRIVATE seedfeed_server_coordinator)
+endif()

@@ -1,0 +1,57 @@
+#include <gtest/gtest.h>
+
+#include "common/base/job.h"
+#include "server/sources/dataset.h"
+#include "tests/support/images.h"
+
+namespace {
+size_t allocations = 0;
+}
+
+// NOLINTBEGIN: these replace glibc's, for libjpeg and libpng too.
+extern "C" {
+void* __libc_malloc(size_t);
+void* __libc_calloc(size_t, size_t);
+void* __libc_realloc(void*, size_t);
+void* __libc_memalign(size_t, size_t);
+#pragma GCC visibility push(default)
+void* malloc(size_t size) noexcept { return ++allocations, __libc_malloc(size); }
+void* calloc(size_t count, size_t size) noexcept { return ++allocations, __libc_calloc(count, size); }
+void* realloc(void* old, size_t size) noexcept { return ++allocations, __libc_realloc(old, size); }
+void* aligned_alloc(size_t align, size_t size) noexcept { return ++allocations, __libc_memalign(align, size); }
+#pragma GCC visibility pop
+}
+// NOLINTEND
+
+namespace seedfeed {
+namespace {
+
+TEST(Dataset, AllocatesNothingOnceWarm) {
+  const testing::TempDir folder;
+  testing::MakePhotos(folder.path(), 30, 80);
+  proto::Open open;
+  *open.mutable_job() = ParseJob(R"({"source": {"image_folder": {"root": "."}, "transform": [
+      {"random_resized_crop": {"size": [32]}}, {"random_crop": {"size": [32], "padding": [4]}},
+      {"random_horizontal_flip": {}}, {"normalize": {"mean": [0.5], "std": [0.5]}}]}})",
+                                 folder.path());
+  const Scanned scanned = Scan(open.job().source(), [](uint64_t) {});
+  *open.mutable_catalog() = scanned.catalog;
+  open.set_samples(30);
+  Dataset dataset(open, std::span(&scanned.index, 1));
+  std::vector<std::byte> image(dataset.layout().fields()[0].row_bytes);
+  std::vector<std::byte> label(8);
+  Arena arena;
+  const auto allocations_in = [&](uint64_t epoch) {
+    const size_t before = allocations;
+    for (uint64_t index = 0; index < 30; ++index) {
+      dataset.Load({.epoch = epoch, .index = index}, std::array{image.data(), label.data()}, arena);
+    }
+    return allocations - before;
+  };
+  EXPECT_GT(allocations_in(0), 0);
+  allocations_in(1);
+  for (uint64_t epoch = 2; epoch < 10; ++epoch) EXPECT_EQ(allocations_in(epoch), 0);
+}
+
+}  // namespace
+}  // namespace seedfeed

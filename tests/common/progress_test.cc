@@ -1,0 +1,110 @@
+#include "common/stream/progress.h"
+
+#include "common/base/job.h"
+#include "tests/support/errors.h"
+
+namespace seedfeed {
+namespace {
+
+using ::testing::HasSubstr;
+
+Progress MakeProgress(std::string_view json = "{}", uint64_t samples = 10,
+                      std::string_view dataset = "d") {
+  const proto::Job job = ParseJob(json, "/");
+  return {Identify(job, samples, dataset), samples, job.seed(), job.has_seed(), job.world_size() > 1};
+}
+
+std::string StateAt(uint64_t epoch, uint64_t position) {
+  return MakeProgress().State({5, epoch, position});
+}
+
+TEST(Progress, AnAbandonedEpochIsNotResumed) {
+  Progress progress = MakeProgress();
+  EXPECT_EQ(progress.Begin(), "");
+  progress.Advance(4);
+  EXPECT_EQ(progress.Saved(), (Cursor{0, 0, 4}));
+  EXPECT_EQ(progress.Begin(), "");
+  EXPECT_EQ(progress.cursor(), (Cursor{0, 1, 0}));
+  progress.Finish();
+  EXPECT_EQ(progress.Saved(), (Cursor{0, 2, 0}));
+}
+
+TEST(Progress, SeveralRanksAreWarnedOfAnAbandonedEpochUnlessTheyChoseTheNext) {
+  Progress progress = MakeProgress(R"({"world_size": 2})");
+  progress.Begin();
+  progress.Advance(4);
+  EXPECT_THAT(progress.Begin(), HasSubstr("epoch 0 was abandoned"));
+  progress.SetEpoch(2);
+  EXPECT_EQ(progress.Begin(), "");
+  progress.Advance(10);
+  EXPECT_EQ(progress.Begin(), "");
+}
+
+TEST(Progress, SetEpochKeepsARestoredPositionOnlyInItsOwnEpoch) {
+  Progress progress = MakeProgress();
+  progress.Restore(StateAt(3, 6));
+  progress.SetEpoch(4);
+  EXPECT_EQ(progress.Saved(), (Cursor{5, 4, 0}));
+  progress.SetEpoch(3);
+  progress.Begin();
+  EXPECT_EQ(progress.cursor(), (Cursor{5, 3, 6}));
+  progress.SetEpoch(3);
+  progress.Begin();
+  EXPECT_EQ(progress.cursor(), (Cursor{5, 3, 0}));
+}
+
+TEST(Progress, SetEpochDoesNotDisturbTheRunningPass) {
+  Progress progress = MakeProgress();
+  progress.Begin();
+  progress.SetEpoch(7);
+  progress.Advance(2);
+  EXPECT_EQ(progress.Saved(), (Cursor{0, 0, 2}));
+  progress.Finish();
+  EXPECT_EQ(progress.Saved(), (Cursor{0, 7, 0}));
+}
+
+TEST(Progress, AForeignStateIsRefusedWithBothValuesAndChangesNothing) {
+  const std::string state = StateAt(1, 2);
+  EXPECT_ERROR(MakeProgress("{}", 11).Restore(state), "for 10 samples, this dataset has 11");
+  EXPECT_ERROR(MakeProgress("{}", 10, "e").Restore(state), "[0-9a-f]{16}, this one has [0-9a-f]{16}");
+  EXPECT_ERROR(MakeProgress(R"({"seed": 6})").Restore(state), "seed 5.*seed 6");
+  EXPECT_ERROR(MakeProgress(R"({"sampler": {"shuffle": {}}})").Restore(state), "sequential.*shuffled");
+  Progress progress = MakeProgress();
+  EXPECT_ERROR(progress.Restore(StateAt(1, 11)), "position 11 .* 10");
+  for (const char* damaged : {"", "{}", "[]", "null", R"({"epoch": 1})", R"({"model": {}})"}) {
+    EXPECT_ERROR(progress.Restore(damaged), "damaged or not Seedfeed's") << damaged;
+  }
+  for (size_t size = 0; size < state.size(); ++size) {
+    EXPECT_ERROR(progress.Restore(state.substr(0, size)), "^cannot resume[^\n]*$");
+  }
+  EXPECT_EQ(progress.Saved(), Cursor());
+}
+
+TEST(Progress, OnlyARealChangeOfTransformDrawsAWarning) {
+  const auto with = [](const std::string& op) {
+    return MakeProgress(R"({"source": {"transform": [{"random_resized_crop": )" + op + "}]}}");
+  };
+  const std::string state = with(R"({"size": [8]})").State({});
+  EXPECT_EQ(with(R"({"size": [8, 8], "scale": [0.08, 1], "antialias": true})").Restore(state), "");
+  EXPECT_THAT(with(R"({"size": [8], "scale": [0.5, 1]})").Restore(state), HasSubstr("transform"));
+}
+
+TEST(Progress, TheLargestStateIsSmallAndKeepsEveryBit) {
+  const Cursor far{UINT64_MAX, UINT64_MAX - 1, kMaxSamples - 1};
+  Progress progress = MakeProgress("{}", kMaxSamples);
+  const std::string state = progress.State(far);
+  EXPECT_LT(state.size(), 1024);
+  EXPECT_THAT(state, HasSubstr(R"("seed":"18446744073709551615")"));
+  progress.Restore(state);
+  EXPECT_EQ(progress.cursor(), far);
+}
+
+TEST(Job, DeepNestingIsRefused) {
+  std::string json;
+  for (int depth = 0; depth < 100'000; ++depth) json += R"({"source":)";
+  EXPECT_ERROR(ParseJob(json, "/"), "invalid job");
+  EXPECT_ERROR(ParseJob(R"({"subset":)" + std::string(100'000, '['), "/"), "invalid job");
+}
+
+}  // namespace
+}  // namespace seedfeed

@@ -1,0 +1,162 @@
+// libFuzzer targets for all that comes from outside. SEEDFEED_FUZZ picks one; see `./run fuzz`.
+// An Error is a proper answer. Anything else that escapes, or that a sanitizer sees, is a finding.
+#include <google/protobuf/stubs/logging.h>
+#include <spdlog/spdlog.h>
+#include <sys/socket.h>
+
+#include <cstdlib>
+#include <map>
+
+#include "common/base/job.h"
+#include "common/stream/progress.h"
+#include "server/codecs/decoder.h"
+#include "server/coordinator/job.h"
+#include "server/ops/pipeline.h"
+#include "server/sources/file_index.h"
+
+namespace seedfeed {
+namespace {
+
+std::string_view AsText(Bytes input) { return {reinterpret_cast<const char*>(input.data()), input.size()}; }
+
+void Require(bool condition) {
+  if (!condition) std::abort();
+}
+
+class Noise : public Picture {
+ public:
+  explicit Noise(Arena& arena) : arena_(arena) {}
+  Size size() const override { return {13, 21}; }
+  int channels() const override { return 3; }
+  Image Read(const Box& box) override {
+    Require(box.top >= 0 && box.left >= 0 && box.top + box.height <= 13 && box.left + box.width <= 21);
+    return Image::Make(box.size(), 3, arena_);
+  }
+
+ private:
+  Arena& arena_;
+};
+
+void Exercise(const proto::Job& job) {
+  CheckJob(job);
+  Identify(job, 50, "");
+  Plan plan(job, 50);
+  std::vector<Sample> samples;
+  if (plan.HasStep(0) && plan.Rows(0) < 1000) plan.Deal({job.seed(), 0, 0}, samples);
+  for (const Sample& sample : samples) Require(sample.index < 50);
+  Arena arena;
+  Noise picture(arena);
+  const Pipeline pipeline(job.source().transform(), picture.size(), 3);
+  const Output& output = pipeline.output();
+  std::vector<std::byte> out(SizeOf(output.dtype) * output.channels * output.size.height * output.size.width);
+  pipeline.Run(picture, {.seed = job.seed()}, arena, out.data());
+}
+
+// A coordinator's Job, over a pool whose one worker never comes.
+class Stage : Launcher {
+ public:
+  Stage() {
+    FileIndex::Builder index;
+    index.Add({"a.jpg", 0}, 1);
+    index_ = index.Finish();
+  }
+
+  // Opens the job, lets `act` at the client's descriptors, and has the coordinator read the ring.
+  void Play(const proto::Open& open, const std::function<void(const Fds&)>& act) {
+    Job job(loop_, pool_, open, {index_}, 0, [](const std::string&) {});
+    proto::Opened opened;
+    act(job.Announce(opened));
+    loop_.Poll();
+  }
+
+ private:
+  std::optional<pid_t> Launch(uint32_t /*number*/, Fds fds) override {
+    held_ = std::move(fds);
+    return std::nullopt;
+  }
+
+  Fds held_;
+  EventLoop loop_;
+  Children children_{loop_};
+  WorkerPool pool_{loop_, children_, *this, 1, 1};
+  SharedFd index_;
+};
+
+Stage& TheStage() {
+  static auto* stage = new Stage;
+  return *stage;
+}
+
+void FuzzFrames(Bytes input) {
+  auto [ours, theirs] = SocketPair();
+  send(theirs.get(), input.data(), input.size(), MSG_DONTWAIT);
+  Wire wire(std::move(ours));
+  for (proto::ToDaemon message; wire.Receive(message);) {
+    if (!message.has_open() || message.open().job().batch_size() > 4096) continue;
+    Exercise(message.open().job());
+    TheStage().Play(message.open(), [](const Fds&) {});
+  }
+}
+
+void FuzzJob(Bytes input) { Exercise(ParseJob(AsText(input), "/")); }
+
+void FuzzState(Bytes input) {
+  const proto::State state = ParseState(AsText(input));
+  Progress progress(state, state.samples(), 0, false, true);
+  progress.Restore(AsText(input));
+  const Cursor restored = progress.cursor();
+  progress.Restore(progress.State(restored));
+  Require(progress.cursor() == restored && restored.position <= state.samples());
+}
+
+// The input is the ring's two counts, then its bytes.
+void FuzzRing(Bytes input) {
+  if (input.size() < 4) return;
+  proto::Open open;
+  open.mutable_python();
+  open.set_samples(100);
+  open.mutable_job()->set_batch_size(4);
+  open.mutable_job()->mutable_sampler()->mutable_shuffle();
+  TheStage().Play(open, [&](const Fds& fds) {
+    const Mapping rings(*fds[0], Mapping::kReadWrite);
+    auto& header = *reinterpret_cast<DuplexHeader*>(rings.data());
+    header.to_coordinator.written = input[0] == 0 ? input.size() - 4 : uint64_t{input[0]} << input[1] % 64;
+    header.from_coordinator.read = uint64_t{input[2]} << input[3] % 64;
+    std::memcpy(rings.data() + sizeof header, input.data() + 4, std::min<size_t>(input.size() - 4, 4096));
+    const uint64_t one = 1;
+    Require(write(fds[1]->get(), &one, sizeof one) > 0);
+  });
+}
+
+void FuzzImage(Bytes input) {
+  static Arena arena;
+  static Decoder decoder;
+  arena.Reset();
+  Orientation{input};
+  decoder.Open(input, true, arena);
+  const Size size = decoder.size();
+  const Box box{size.height / 3, size.width / 3, (size.height + 1) / 2, (size.width + 1) / 2};
+  Require(decoder.Read(box).size() == box.size());
+}
+
+}  // namespace
+}  // namespace seedfeed
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static const auto target = [] {
+    setenv("SEEDFEED_MAX_PIXELS", "250000", 1);
+    spdlog::set_level(spdlog::level::off);
+    google::protobuf::SetLogHandler(nullptr);
+    const std::map<std::string, void (*)(seedfeed::Bytes)> targets{
+        {"frames", seedfeed::FuzzFrames}, {"job", seedfeed::FuzzJob},    {"state", seedfeed::FuzzState},
+        {"ring", seedfeed::FuzzRing},     {"image", seedfeed::FuzzImage}};
+    const char* name = std::getenv("SEEDFEED_FUZZ");
+    return targets.at(name != nullptr ? name : "");
+  }();
+  try {
+    target({data, size});
+  } catch (const seedfeed::Error&) {
+    return 0;
+  }
+  return 0;
+}

@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from support import AUGMENT, noise, save
+
+import seedfeed as sf
+
+# The frameworks under test stay on this machine.
+os.environ.update(
+    GLOO_SOCKET_IFNAME="lo",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_OFFLINE="1",
+    NO_ALBUMENTATIONS_UPDATE="1",
+)
+os.environ.pop("SEEDFEED_SOCKET", None)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    root = tmp_path / "photos"
+    for i in range(23):
+        path = root / f"class{i % 3}" / f"{i:02}.{'png' if i % 4 == 0 else 'jpg'}"
+        save(noise(30 + i, 60 - i, i), path)
+    return root
+
+
+@pytest.fixture
+def source(photos):
+    return sf.ImageFolder(photos, AUGMENT)
+
+
+@pytest.fixture
+def socket(tmp_path_factory):
+    return tmp_path_factory.mktemp("s") / "socket"

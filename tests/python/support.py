@@ -1,0 +1,125 @@
+"""What the Python tests share."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import seedfeed as sf
+
+REPOSITORY = Path(__file__).parents[2]
+FIXTURES = REPOSITORY / "tests" / "fixtures"
+SEEDFEED = str(Path(sf.__file__).with_name("bin") / "seedfeed")
+AUGMENT = (sf.RandomResizedCrop(16), sf.RandomHorizontalFlip())
+
+
+def real_data(name):
+    path = Path(os.environ.get("SEEDFEED_TEST_DATA", REPOSITORY.parent / "shared" / "data")) / name
+    if not path.exists():
+        pytest.skip(f"{name} is not in SEEDFEED_TEST_DATA")
+    return path
+
+
+def noise(height, width, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def save(pixels, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+
+
+def flatten(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple) and not isinstance(value[0], str):
+        return [leaf for item in value for leaf in flatten(item)]
+    return [np.asarray(value)]
+
+
+def rows_of(batch):
+    """A digest for each row."""
+    return [
+        hashlib.sha1(b"".join(np.asarray(part).tobytes() for part in row)).hexdigest()[:16]
+        for row in zip(*flatten(batch), strict=True)
+    ]
+
+
+def pull(loader, epochs=1):
+    """The valid rows from where the loader stands until `epochs` are done."""
+    rows = []
+    while loader.epoch < epochs:
+        for batch in loader:
+            valid = loader.batch_info.valid
+            rows += [row for row, keep in zip(rows_of(batch), valid, strict=True) if keep]
+    return rows
+
+
+def cli(*arguments, **options):
+    command = [SEEDFEED, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def script(folder, code):
+    """The command that runs `code` as a user's script, with no main guard."""
+    path = folder / "script.py"
+    path.write_text(textwrap.dedent(code))
+    return [sys.executable, str(path)]
+
+
+def run(command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return result
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except OSError:
+        return False
+
+
+def descendants(pid):
+    children = [
+        int(child)
+        for task in Path(f"/proc/{pid}/task").glob("*/children")
+        for child in task.read_text().split()
+    ]
+    return children + [below for child in children for below in descendants(child)]
+
+
+def mapping_of(array):
+    """The line of /proc/self/maps that holds an array's or a tensor's memory."""
+    address = array.data_ptr() if hasattr(array, "data_ptr") else array.ctypes.data
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(bound, 16) for bound in line.split()[0].split("-"))
+        if start <= address < end:
+            return line
+    return ""
+
+
+@contextmanager
+def daemon(socket, workers=2, prefix=(), **options):
+    command = [*prefix, SEEDFEED, "serve", "--socket", str(socket), "--workers", str(workers)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
+        try:
+            assert "serving" in process.stderr.readline()
+            yield process
+        finally:
+            process.terminate()

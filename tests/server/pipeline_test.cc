@@ -1,0 +1,170 @@
+#include "server/ops/pipeline.h"
+
+#include <hwy/targets.h>
+
+#include <random>
+
+#include "common/base/fail.h"
+#include "common/base/json.h"
+#include "proto/job.pb.h"
+#include "tests/support/errors.h"
+#include "tests/support/flatten.h"
+#include "tests/support/images.h"
+
+namespace seedfeed {
+namespace {
+
+class Painted : public Picture {
+ public:
+  Painted(testing::Pixels pixels, Arena& arena) : pixels_(std::move(pixels)), arena_(arena) {}
+  Size size() const override { return {pixels_.height, pixels_.width}; }
+  int channels() const override { return pixels_.channels; }
+
+  // Only the box exists, so that a read outside it shows under AddressSanitizer.
+  Image Read(const Box& box) override {
+    asked = box;
+    const Image whole{pixels_.data.data(), pixels_.height, pixels_.width, channels(),
+                      static_cast<ptrdiff_t>(pixels_.width) * channels()};
+    const Image part = Image::Make(box.size(), channels(), arena_);
+    for (int y = 0; y < box.height; ++y) {
+      std::copy_n(whole.At(box.top + y, box.left), part.row_bytes(), part.Row(y));
+    }
+    return part;
+  }
+
+  Box asked;
+
+ private:
+  testing::Pixels pixels_;
+  Arena& arena_;
+};
+
+Pipeline MakePipeline(const std::string& ops, Size size, int channels = 3) {
+  proto::Source source;
+  FromJson(R"({"transform": [)" + ops + "]}", "test", source);
+  return {source.transform(), size, channels};
+}
+
+std::vector<std::byte> RunPipeline(const std::string& ops, const testing::Pixels& pixels,
+                                   uint64_t index = 0, Box* asked = nullptr) {
+  const Pipeline pipeline = MakePipeline(ops, {pixels.height, pixels.width}, pixels.channels);
+  const Output& output = pipeline.output();
+  std::vector<std::byte> out(SizeOf(output.dtype) * output.channels * output.size.height *
+                             output.size.width);
+  Arena arena;
+  Painted picture(pixels, arena);
+  pipeline.Run(picture, {.index = index}, arena, out.data());
+  if (asked != nullptr) *asked = picture.asked;
+  return out;
+}
+
+std::string RandomOps(std::mt19937& random) {
+  const auto side = [&] { return 1 + random() % 70; };
+  std::string ops;
+  for (size_t count = 1 + random() % 4; count > 0; --count) {
+    const char* filter = std::array{"bilinear", "bilinear", "bicubic", "nearest"}[random() % 4];
+    const std::array choices{
+        fmt::format(R"({{"resize": {{"size": [{}, {}], "interpolation": "{}", "antialias": {}}}}})",
+                    side(), side(), filter, random() % 4 != 0),
+        fmt::format(R"({{"random_resized_crop": {{"size": [{}, {}], "interpolation": "{}"}}}})",
+                    side(), side(), filter),
+        fmt::format(R"({{"random_crop": {{"size": [{}], "pad_if_needed": true}}}})", side()),
+        fmt::format(R"({{"center_crop": {{"size": [{}, {}]}}}})", side(), side()),
+        std::string(R"({"random_horizontal_flip": {}})")};
+    ops += choices[random() % choices.size()] + (count > 1 ? "," : "");
+  }
+  return ops;
+}
+
+TEST(Pipeline, EveryHighwayTargetGivesTheSameBytes) {
+  const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  ASSERT_GT(targets.size(), 1);
+  std::mt19937 random(2);
+  for (int round = 0; round < 300; ++round) {
+    std::string ops = RandomOps(random);
+    if (round % 3 == 0) ops += R"(, {"normalize": {"mean": [0.485], "std": [0.229]}})";
+    const int height = 1 + static_cast<int>(random() % 200);
+    const int width = 1 + static_cast<int>(random() % 200);
+    const testing::Pixels pixels = testing::Pattern(height, width, round, round % 2 == 0 ? 3 : 1 + round / 2 % 4);
+    const std::vector<std::byte> expected = RunPipeline(ops, pixels, round);
+    for (const int64_t target : targets) {
+      hwy::SetSupportedTargetsForTest(target);
+      EXPECT_TRUE(RunPipeline(ops, pixels, round) == expected) << hwy::TargetName(target) << ops;
+    }
+    hwy::SetSupportedTargetsForTest(0);
+  }
+}
+
+TEST(Canvas, NotingStepsGivesTheBytesOfDoingEachInTurn) {
+  std::mt19937 random(3);
+  const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
+  Arena arena;
+  for (int round = 0; round < 1000; ++round, arena.Reset()) {
+    Painted first(testing::Pattern(1 + below(90), 1 + below(90), round), arena);
+    Painted second = first;
+    Canvas lazy(first, arena);
+    Canvas eager(second, arena);
+    for (int step = 0; step < 5; ++step) {
+      const Size size = lazy.size();
+      Box box{below(size.height), below(size.width)};
+      box.height = 1 + below(size.height - box.top);
+      box.width = 1 + below(size.width - box.left);
+      const Size target{1 + below(60), below(4) == 0 ? size.width : 1 + below(60)};
+      const Filter filter{static_cast<Filter::Kernel>(below(3)), below(3) != 0};
+      const int kind = below(3);
+      for (Canvas* canvas : {&lazy, &eager}) {
+        if (kind == 0) canvas->Crop(box);
+        if (kind == 1) canvas->Resize(target, filter);
+        if (kind == 2) canvas->FlipAcross();
+      }
+      eager.Pixels();
+    }
+    ASSERT_EQ(Flatten(lazy.Pixels()), Flatten(eager.Pixels())) << round;
+  }
+}
+
+TEST(Pipeline, ReadsOnlyThePixelsThatShow) {
+  Box asked;
+  RunPipeline(R"({"resize": {"size": [100]}}, {"center_crop": {"size": [20]}})",
+              testing::Pattern(200, 400, 0), 0, &asked);
+  EXPECT_EQ(asked, (Box{79, 179, 42, 42}));
+}
+
+TEST(Pipeline, AFlatImageStaysFlatAtAnyScale) {
+  const testing::Pixels white{3, 30'000, 3, std::vector<uint8_t>(270'000, 255)};
+  for (const char* filter : {"bilinear", "bicubic"}) {
+    EXPECT_THAT(RunPipeline(fmt::format(R"({{"resize": {{"size": [50, 2], "interpolation": "{}"}}}})", filter), white),
+                ::testing::Each(std::byte{255}));
+  }
+}
+
+TEST(Pipeline, AddingAnOpDoesNotMoveAnothersDraws) {
+  const testing::Pixels pixels = testing::Pattern(50, 60, 0);
+  const std::string crop = R"({"random_resized_crop": {"size": [9]}})";
+  const std::string never = R"({"random_horizontal_flip": {"p": 0}},)";
+  for (uint64_t index = 0; index < 10; ++index) {
+    EXPECT_EQ(RunPipeline(never + crop, pixels, index), RunPipeline(crop, pixels, index));
+  }
+}
+
+TEST(Pipeline, ABadArgumentNamesItsOp) {
+  const std::string normalize = R"({"normalize": {"mean": [0], "std": [1]}})";
+  for (const auto& bad : std::vector<std::pair<std::string, std::string>>{
+           {R"({"resize": {"size": [0]}})", "op 1 .*resize.*size must be from 1"},
+           {R"({"resize": {"size": [8], "max_size": 8}})", "max_size"},
+           {R"({"resize": {"size": [8], "interpolation": "lanczos"}})", "lanczos"},
+           {R"({"center_crop": {}})", "center_crop.*size"},
+           {R"({"center_crop": {"size": [100000]}})", "SEEDFEED_MAX_PIXELS"},
+           {R"({"random_crop": {"size": [8], "padding": [1, 2, 3]}})", "padding"},
+           {R"({"random_crop": {"size": [8], "fill": [1, 2]}})", "fill has 2"},
+           {R"({"random_resized_crop": {"size": [8], "scale": [1, 0.5]}})", "scale"},
+           {R"({"random_horizontal_flip": {"p": "NaN"}})", "p must be"},
+           {R"({"normalize": {"mean": [0], "std": [0]}})", "divide by 0"},
+           {normalize + R"(, {"resize": {"size": [8]}})", "op 2 .*before Normalize"},
+           {"{}", "names no op"}}) {
+    EXPECT_ERROR(MakePipeline(bad.first, {8, 8}), bad.second);
+  }
+}
+
+}  // namespace
+}  // namespace seedfeed

@@ -1,0 +1,108 @@
+#include "tests/support/images.h"
+
+#include <fmt/core.h>
+#include <png.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <random>
+#include <sstream>
+
+// clang-format off
+#include <jpeglib.h>
+// clang-format on
+
+namespace seedfeed::testing {
+
+Pixels Pattern(int height, int width, uint32_t seed, int channels) {
+  std::mt19937 random(seed);
+  Pixels pixels{height, width, channels, {}};
+  for (int y = 0; y < height; ++y) {
+    for (int x = 0; x < width; ++x) {
+      for (int c = 0; c < channels; ++c) {
+        const uint32_t tile = (x / (7 + 6 * c) + y / 11 + seed) % 3 * 70;
+        pixels.data.push_back(static_cast<uint8_t>(tile + (x + c * y) % 96 + random() % 20));
+      }
+    }
+  }
+  return pixels;
+}
+
+std::string EncodeJpeg(const Pixels& pixels, const JpegOptions& options) {
+  jpeg_compress_struct encoder{};
+  jpeg_error_mgr errors{};
+  encoder.err = jpeg_std_error(&errors);
+  jpeg_create_compress(&encoder);
+  unsigned char* bytes = nullptr;
+  unsigned long size = 0;  // NOLINT(google-runtime-int)
+  jpeg_mem_dest(&encoder, &bytes, &size);
+  encoder.image_height = pixels.height;
+  encoder.image_width = pixels.width;
+  encoder.input_components = pixels.channels;
+  encoder.in_color_space = pixels.channels == 3 ? JCS_RGB : JCS_GRAYSCALE;
+  if (pixels.channels == 4) encoder.in_color_space = JCS_CMYK;
+  jpeg_set_defaults(&encoder);
+  if (pixels.channels == 4) jpeg_set_colorspace(&encoder, JCS_YCCK);
+  encoder.comp_info[0].h_samp_factor = options.across;
+  encoder.comp_info[0].v_samp_factor = options.down;
+  if (pixels.channels == 4) encoder.comp_info[3].h_samp_factor = encoder.comp_info[3].v_samp_factor = 1;
+  encoder.restart_in_rows = options.restart_rows;
+  if (options.progressive) jpeg_simple_progression(&encoder);
+  jpeg_start_compress(&encoder, TRUE);
+  for (size_t y = 0; y < encoder.image_height; ++y) {
+    auto* row = const_cast<uint8_t*>(&pixels.data[y * pixels.width * pixels.channels]);
+    jpeg_write_scanlines(&encoder, &row, 1);
+  }
+  jpeg_finish_compress(&encoder);
+  jpeg_destroy_compress(&encoder);
+  std::string file(reinterpret_cast<char*>(bytes), size);
+  std::free(bytes);
+  return file;
+}
+
+std::string EncodePng(const Pixels& pixels) {
+  png_image image{};
+  image.version = PNG_IMAGE_VERSION;
+  image.height = pixels.height;
+  image.width = pixels.width;
+  image.format = PNG_FORMAT_RGB;
+  std::string file(2 * pixels.data.size() + 1024, '\0');
+  png_alloc_size_t size = file.size();
+  png_image_write_to_memory(&image, file.data(), &size, 0, pixels.data.data(), 0, nullptr);
+  file.resize(size);
+  return file;
+}
+
+void WriteFile(const std::filesystem::path& path, const std::string& bytes) {
+  std::filesystem::create_directories(path.parent_path());
+  std::ofstream(path, std::ios::binary) << bytes;
+}
+
+std::string ReadFile(const std::filesystem::path& path) {
+  std::ostringstream bytes;
+  bytes << std::ifstream(path, std::ios::binary).rdbuf();
+  return bytes.str();
+}
+
+void MakePhotos(const std::filesystem::path& root, int count, int side, bool with_png) {
+  for (int i = 0; i < count; ++i) {
+    const Pixels pixels = Pattern(side + i * 7 % side / 2, side + i * 13 % side, i);
+    const bool png = with_png && i % 5 == 4;
+    const int chroma = 1 + i % 2;
+    WriteFile(root / fmt::format("class{}/{:04}.{}", i % 3, i, png ? "png" : "jpg"),
+              png ? EncodePng(pixels) : EncodeJpeg(pixels, {chroma, chroma, i % 7 == 3}));
+  }
+}
+
+TempDir::TempDir() {
+  std::string name = std::filesystem::temp_directory_path() / "seedfeed-test-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot create " + name);
+  path_ = name;
+}
+
+TempDir::~TempDir() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+}  // namespace seedfeed::testing

@@ -1,0 +1,50 @@
+// Images and folders of images for tests, the demo and the benchmark.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace seedfeed::testing {
+
+struct Pixels {
+  int height;
+  int width;
+  int channels;
+  std::vector<uint8_t> data;
+};
+
+// Colour gradients, edges and noise: enough to show a wrong neighbour or a wrong weight.
+Pixels Pattern(int height, int width, uint32_t seed, int channels = 3);
+
+struct JpegOptions {
+  int across = 1;  // Luma samples for each chroma sample.
+  int down = 1;
+  bool progressive = false;
+  int restart_rows = 0;
+};
+
+std::string EncodeJpeg(const Pixels& pixels, const JpegOptions& options = {});
+std::string EncodePng(const Pixels& pixels);
+
+void WriteFile(const std::filesystem::path& path, const std::string& bytes);
+std::string ReadFile(const std::filesystem::path& path);
+
+// `count` images of uneven size from `side` up, in three class folders. Every fifth is a PNG if
+// `with_png`.
+void MakePhotos(const std::filesystem::path& root, int count, int side, bool with_png = true);
+
+class TempDir {
+ public:
+  TempDir();
+  TempDir(const TempDir&) = delete;
+  ~TempDir();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace seedfeed::testing

@@ -53,8 +53,10 @@ class ScanDisplay {
 
   void Show(uint64_t found) {
     if (Clock::now() < due_) return;
-    std::fputs(fmt::format("{}seedfeed: scanning, {} samples so far{}", terminal_ ? "\r" : "", found,
-                           terminal_ ? "" : "\n").c_str(), stderr);
+    std::fputs(fmt::format("{}seedfeed: scanning, {} samples so far{}", terminal_ ? "\r" : "",
+                           found, terminal_ ? "" : "\n")
+                   .c_str(),
+               stderr);
     shown_ = true;
     due_ = Clock::now() + (terminal_ ? 0s : 10s);
   }

@@ -14,7 +14,8 @@
 
 namespace seedfeed {
 
-// The longest that any one wait lasts, so that the caller soon sees a signal sent to another thread.
+// The longest that any one wait lasts, so that the caller soon sees a signal sent to another
+// thread.
 inline constexpr int kWaitSliceMilliseconds = 100;
 
 // How to reach a daemon.

@@ -129,8 +129,14 @@ void Feed::SendRequests() {
   // A full ring means that answers are due, and each answer brings us back here.
   for (Entry& entry : entries_) {
     const Request& request = entry.request;
-    RequestRecord record{entry.ticket, request.at.seed, request.at.epoch, request.at.position, 0,
-                         RequestKind::kCancel, request.valid_rows, 0};
+    RequestRecord record{entry.ticket,
+                         request.at.seed,
+                         request.at.epoch,
+                         request.at.position,
+                         0,
+                         RequestKind::kCancel,
+                         request.valid_rows,
+                         0};
     if (entry.dropped && !entry.cancel_sent) entry.cancel_sent = channel_->duplex.Send(record);
     if (entry.slot) continue;
     const std::optional<uint32_t> slot = channel_->slots.Take();

@@ -7,7 +7,8 @@ namespace seedfeed {
 uint64_t CountSamples(const proto::Job& job, const Index& index) {
   const uint64_t samples = index.catalog.samples();
   for (const uint64_t item : job.subset()) {
-    if (item >= samples) Fail("the subset has index {}, but the source has {} samples", item, samples);
+    if (item >= samples)
+      Fail("the subset has index {}, but the source has {} samples", item, samples);
   }
   return job.subset().empty() ? samples : job.subset().size();
 }
@@ -35,7 +36,8 @@ void OpenNative(Feed& feed, const proto::Job& job, const Index& index) {
 Prefetcher::Prefetcher(Feed& feed, const proto::Job& job, uint64_t samples, bool across_epochs)
     : feed_(feed),
       plan_(job, samples),
-      // A weighted order takes time that grows with the dataset, which the coordinator cannot spare.
+      // A weighted order takes time that grows with the dataset, which the coordinator cannot
+      // spare.
       deal_here_(job.sampler().has_weighted()),
       across_epochs_(across_epochs) {}
 

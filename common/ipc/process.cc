@@ -40,7 +40,8 @@ pid_t Spawn(const Command& command) {
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  for (const auto& [fd, target] : moves) posix_spawn_file_actions_adddup2(&actions, fd.get(), target);
+  for (const auto& [fd, target] : moves)
+    posix_spawn_file_actions_adddup2(&actions, fd.get(), target);
   posix_spawn_file_actions_addclosefrom_np(&actions, end);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   if (!command.directory.empty()) {

@@ -43,8 +43,7 @@ SharedFd MakeSegment(const char* label, uint64_t bytes) {
   return Seal(std::move(fd), kFixedSize);
 }
 
-SharedFd MakeConstantSegment(const char* label,
-                             std::span<const std::span<const std::byte>> parts) {
+SharedFd MakeConstantSegment(const char* label, std::span<const std::span<const std::byte>> parts) {
   Fd fd = Create(label);
   for (std::span<const std::byte> part : parts) {
     while (!part.empty()) {

@@ -14,8 +14,7 @@ namespace seedfeed {
 SharedFd MakeSegment(const char* label, uint64_t bytes);
 
 // A segment that holds `parts` and can never change.
-SharedFd MakeConstantSegment(const char* label,
-                             std::span<const std::span<const std::byte>> parts);
+SharedFd MakeConstantSegment(const char* label, std::span<const std::span<const std::byte>> parts);
 
 // Throws unless `fd` is a segment that can never change.
 void CheckConstant(const Fd& fd);

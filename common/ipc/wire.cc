@@ -119,7 +119,8 @@ bool Wire::Fill(size_t size) {
     const ssize_t received = recvmsg(fd(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (received < 0 && errno == EAGAIN) return false;
     if (received <= 0) Fail<Disconnected>("the connection has ended");
-    for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr; part = CMSG_NXTHDR(&header, part)) {
+    for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr;
+         part = CMSG_NXTHDR(&header, part)) {
       if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
       const auto* fds = reinterpret_cast<const int*>(CMSG_DATA(part));
       for (size_t i = 0; i < (part->cmsg_len - CMSG_LEN(0)) / sizeof(int); ++i) {

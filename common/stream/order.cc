@@ -102,7 +102,8 @@ std::unique_ptr<Order> MakeWeighted(const proto::Sampler::Weighted& spec, uint64
     Fail("the sampler's num_samples must be from 1 to 2^48, not {}", spec.num_samples());
   }
   if (spec.replacement()) return std::make_unique<WeightedWithReplacement>(spec);
-  const auto positive = std::count_if(weights.begin(), weights.end(), [](double w) { return w > 0; });
+  const auto positive =
+      std::count_if(weights.begin(), weights.end(), [](double w) { return w > 0; });
   if (spec.num_samples() > static_cast<uint64_t>(positive)) {
     Fail("cannot draw {} samples without replacement from {} positive weights", spec.num_samples(),
          positive);

@@ -39,7 +39,8 @@ class Permutation {
   int high_bits_ = 0;
 };
 
-// Which sample stands at each position of an epoch. Not thread-safe: it keeps the last epoch's keys.
+// Which sample stands at each position of an epoch. Not thread-safe: it keeps the last epoch's
+// keys.
 class Order {
  public:
   // Throws if the sampler does not suit a dataset of `samples`.

@@ -24,7 +24,8 @@ proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view 
   identity.set_samples(samples);
   Hash hash;
   hash.Text(dataset);
-  if (!job.subset().empty()) hash.Bytes(job.subset().data(), job.subset().size() * sizeof(uint64_t));
+  if (!job.subset().empty())
+    hash.Bytes(job.subset().data(), job.subset().size() * sizeof(uint64_t));
   identity.set_dataset(hash.hex());
   identity.set_transform(TransformFingerprint(job.source()));
   if (job.sampler().has_weighted()) {

@@ -36,10 +36,12 @@ int Main(int argc, char** argv) {
 
   LoaderOptions options{.executable = "/proc/self/exe"};
   const auto add_daemon_options = [&](CLI::App& command) {
-    command.add_option("--workers", options.workers, "Of a private daemon (default: the usable cores)")
+    command
+        .add_option("--workers", options.workers, "Of a private daemon (default: the usable cores)")
         ->check(worker_range);
     command.add_option("--socket", options.socket, "A running daemon (default: $SEEDFEED_SOCKET)");
-    command.add_option("--reconnect-timeout", options.reconnect_timeout,
+    command
+        .add_option("--reconnect-timeout", options.reconnect_timeout,
                     "Seconds to wait for a running daemon to come back (default: 30)")
         ->check(CLI::NonNegativeNumber);
   };

@@ -88,7 +88,8 @@ class Run {
     bar_.Wipe();
     fmt::print("{} samples in {:.2f} s: {:.0f} samples/s\n", samples_, seconds,
                static_cast<double>(samples_) / seconds);
-    if (replaced_or_padded_ > 0) fmt::print("{} rows were padding or substitutes\n", replaced_or_padded_);
+    if (replaced_or_padded_ > 0)
+      fmt::print("{} rows were padding or substitutes\n", replaced_or_padded_);
     fmt::print("digest {:016x}\n", digest_);
   }
 

@@ -51,7 +51,8 @@ Codec& Decoder::CodecFor(Bytes file) {
   const std::string_view format = FormatOf(file);
   if (format == "JPEG") return *jpeg_;
   if (format == "PNG") return *png_;
-  Fail<BadSample>("the file is in {} format, which Seedfeed cannot decode; convert it to JPEG or PNG", format);
+  Fail<BadSample>(
+      "the file is in {} format, which Seedfeed cannot decode; convert it to JPEG or PNG", format);
 }
 
 void Decoder::Open(Bytes file, bool use_exif, Arena& arena) {

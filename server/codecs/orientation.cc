@@ -23,7 +23,8 @@ uint64_t OrientationTag(Bytes tiff) {
   const uint64_t directory = number(4, 4);
   for (uint64_t i = 0, entries = number(directory, 2); i < entries; ++i) {
     const uint64_t entry = directory + 2 + 12 * i;
-    if (number(entry, 2) == 274) return number(entry + 8, number(entry + 2, 2) == kLongType ? 4 : 2);
+    if (number(entry, 2) == 274)
+      return number(entry + 8, number(entry + 2, 2) == kLongType ? 4 : 2);
   }
   return 0;
 }

@@ -29,7 +29,8 @@ void PrepareProcess(spdlog::level::level_enum level) {
 
 // What every daemon has, in the order in which it must be built.
 struct Core {
-  explicit Core(uint32_t workers) : pool(loop, children, launcher, workers, Scheduler::kMaxTaskRows) {}
+  explicit Core(uint32_t workers)
+      : pool(loop, children, launcher, workers, Scheduler::kMaxTaskRows) {}
 
   EventLoop loop;
   Children children{loop};

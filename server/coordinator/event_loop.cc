@@ -51,7 +51,9 @@ EventLoop::Subscription Subscribe(std::shared_ptr<Object> object, Wait wait,
   return watch;
 }
 
-constexpr auto kPlainWait = [](auto& object, auto handler) { object.async_wait(std::move(handler)); };
+constexpr auto kPlainWait = [](auto& object, auto handler) {
+  object.async_wait(std::move(handler));
+};
 
 // Releasing, unlike closing, takes the descriptor out of epoll even while a peer holds a copy.
 struct Borrowed : Descriptor {
@@ -72,7 +74,9 @@ EventLoop::~EventLoop() = default;
 EventLoop::Subscription EventLoop::OnReadable(int fd, Callback callback) {
   return Subscribe(
       std::make_shared<Borrowed>(context_->io, fd, Fd()),
-      [](Descriptor& it, auto handler) { it.async_wait(Descriptor::wait_read, std::move(handler)); },
+      [](Descriptor& it, auto handler) {
+        it.async_wait(Descriptor::wait_read, std::move(handler));
+      },
       std::move(callback));
 }
 
@@ -83,7 +87,9 @@ EventLoop::Subscription EventLoop::OnWritable(int fd, Callback callback) {
   const int number = copy.get();
   return Subscribe(
       std::make_shared<Borrowed>(context_->io, number, std::move(copy)),
-      [](Descriptor& it, auto handler) { it.async_wait(Descriptor::wait_write, std::move(handler)); },
+      [](Descriptor& it, auto handler) {
+        it.async_wait(Descriptor::wait_write, std::move(handler));
+      },
       std::move(callback));
 }
 

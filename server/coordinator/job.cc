@@ -38,14 +38,14 @@ Job::Job(EventLoop& loop, WorkerPool& pool, const proto::Open& open, Fds segment
   slots_ = MakeSegment("seedfeed-slots", opened_.slots() * opened_.slot_bytes());
   slot_taken_.resize(opened_.slots());
   const uint64_t largest_request = sizeof(RequestRecord) + open.job().batch_size() * sizeof(Sample);
-  duplex_ = Duplex::Create(
-      std::max(opened_.slots() * RingBytes(sizeof(ReadyRecord) + kMaxErrorBytes),
-               2 * RingBytes(largest_request)),
-      client_fds_);
+  duplex_ =
+      Duplex::Create(std::max(opened_.slots() * RingBytes(sizeof(ReadyRecord) + kMaxErrorBytes),
+                              2 * RingBytes(largest_request)),
+                     client_fds_);
   listening_ = loop.OnReadable(duplex_->doorbell(), [this] { ReadRequests(); });
   const std::chrono::duration<double> timeout(open.job().timeout());
-  id_ = pool.Add(*this, {.splittable = dataset_.has_value(),
-                         .timeout = std::chrono::ceil<Duration>(timeout)});
+  id_ = pool.Add(
+      *this, {.splittable = dataset_.has_value(), .timeout = std::chrono::ceil<Duration>(timeout)});
 }
 
 Job::~Job() { pool_.Remove(id_); }
@@ -54,13 +54,15 @@ void Job::SizeSlots(uint64_t memory_in_use) {
   const Limits& limits = Limits::Get();
   const proto::Job& job = open_.job();
   uint64_t bytes = limits.batch_bytes.value();  // A Python batch's size is not known ahead.
-  uint64_t prefetch = job.has_prefetch() ? job.prefetch() : std::min(2 * pool_.size(), kMaxPrefetch);
+  uint64_t prefetch =
+      job.has_prefetch() ? job.prefetch() : std::min(2 * pool_.size(), kMaxPrefetch);
   if (dataset_) {
     bytes = dataset_->layout().Bytes(job.batch_size());
     limits.batch_bytes.Check("the size of a batch in bytes", bytes);
     if (!job.has_prefetch()) {
       const uint64_t room = (limits.prefetch_bytes.value() - memory_in_use) / bytes;
-      prefetch = std::clamp<uint64_t>(room, 1, DefaultPrefetch(bytes, job.batch_size(), pool_.size()));
+      prefetch =
+          std::clamp<uint64_t>(room, 1, DefaultPrefetch(bytes, job.batch_size(), pool_.size()));
     }
     memory_ = prefetch * bytes;
     limits.prefetch_bytes.Check("the memory for this daemon's prefetched batches",
@@ -155,7 +157,8 @@ void Job::Deliver(BatchId batch, const Scheduler::Result& result) {
                           result.outcome};
   const std::string_view error = std::string_view(result.error).substr(0, kMaxErrorBytes);
   try {
-    if (!duplex_->Send(ready, std::span<const char>(error))) Fail("the client does not read its ring");
+    if (!duplex_->Send(ready, std::span<const char>(error)))
+      Fail("the client does not read its ring");
   } catch (const Error& fault) {
     Abort(fault.what());
   }

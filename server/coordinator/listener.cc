@@ -14,8 +14,10 @@ Listener::Listener(std::filesystem::path path) : path_(std::move(path)), socket_
   const sockaddr_un address = SocketAddress(path_);
   const auto* name = reinterpret_cast<const sockaddr*>(&address);
   // Held until we listen, so that of two daemons that start together one sees the other.
-  const Fd folder(open(std::filesystem::absolute(path_).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-  for (int tries = 0; folder && tries < 100 && flock(folder.get(), LOCK_EX | LOCK_NB) != 0; ++tries) {
+  const Fd folder(
+      open(std::filesystem::absolute(path_).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  for (int tries = 0; folder && tries < 100 && flock(folder.get(), LOCK_EX | LOCK_NB) != 0;
+       ++tries) {
     usleep(10'000);
   }
   if (lstat(path_.c_str(), &file_) == 0) {

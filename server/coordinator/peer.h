@@ -14,7 +14,8 @@ class Peer {
   // Takes a message from the wire, if one has come. If it throws, the peer ends.
   // It must not destroy the peer.
   using Reader = std::function<void(Wire&)>;
-  // Called once, with the fault, or with nothing if the other end just went. It may destroy the peer.
+  // Called once, with the fault, or with nothing if the other end just went. It may destroy the
+  // peer.
   using OnEnd = std::function<void(const std::string& fault)>;
 
   Peer(EventLoop& loop, Fd socket, Reader reader, OnEnd on_end);

@@ -121,7 +121,8 @@ std::vector<Scheduler::Stall> Scheduler::Tick(Duration elapsed,
     const Duration timeout = job != jobs_.end() ? job->second.options.timeout : kOrphanTimeout;
     const bool kill = timeout > Duration();
     Duration patience = kill ? timeout : report_after_;
-    if (static_cast<uint32_t>(worker.status) == kSettingUp) patience = std::max(patience, kSetupGrace);
+    if (static_cast<uint32_t>(worker.status) == kSettingUp)
+      patience = std::max(patience, kSetupGrace);
     if (worker.stalled < patience || (worker.stall_notices == 2 && !kill)) continue;
     const Stall::Verdict verdict = kill ? Stall::kKill : Stall::kReport;
     stalls.push_back({id, worker.stall_notices == 0 ? Stall::kSuspect : verdict, patience});

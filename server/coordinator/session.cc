@@ -98,7 +98,8 @@ void Session::Open(const proto::Open& open, Fds fds) {
       template_.emplace(daemon_.loop, daemon_.children, open.python(), fds[1], fds[2]);
     }
     fds.resize(1);
-    python_pool_.emplace(daemon_.loop, daemon_.children, *template_, workers, open.job().batch_size());
+    python_pool_.emplace(daemon_.loop, daemon_.children, *template_, workers,
+                         open.job().batch_size());
   }
   job_.emplace(daemon_.loop, python_pool_ ? *python_pool_ : daemon_.native_pool, open,
                std::move(fds), daemon_.memory_in_use,

@@ -37,9 +37,9 @@ WorkerPool::WorkerPool(EventLoop& loop, Children& children, Launcher& launcher, 
     : loop_(loop),
       children_(children),
       launcher_(launcher),
-      ring_bytes_(Scheduler::kMaxTasksPerWorker *
-                  RingBytes(sizeof(TaskRecord) +
-                            std::max(max_task_rows * sizeof(Sample), kMaxErrorBytes))),
+      ring_bytes_(
+          Scheduler::kMaxTasksPerWorker *
+          RingBytes(sizeof(TaskRecord) + std::max(max_task_rows * sizeof(Sample), kMaxErrorBytes))),
       scheduler_(std::chrono::seconds(Limits::Get().stall_seconds.value())),
       workers_(size) {
   for (WorkerId id = 0; id < size; ++id) Launch(id);
@@ -190,7 +190,8 @@ void WorkerPool::Collect(WorkerId id) {
       while (const Record* record = process.duplex.Receive()) {
         const auto done = record->head<DoneRecord>();
         const Scheduler::Task* task = scheduler_.Current(id);
-        if (task == nullptr || task->id != done.task) Fail("it answered a task that it was not given");
+        if (task == nullptr || task->id != done.task)
+          Fail("it answered a task that it was not given");
         const Duration busy(done.busy_nanoseconds & INT64_MAX);
         if (customers_.contains(task->job)) customers_[task->job]->Charge(busy);
         scheduler_.Finish(id, {done.outcome, done.bytes, std::string(record->text<DoneRecord>())},
@@ -238,9 +239,9 @@ void WorkerPool::Bury(WorkerId id, int wait_status) {
       (process.verdict.empty() ? DescribeExit(wait_status) : "was killed as " + process.verdict) +
       Whereabouts(id);
   spdlog::warn("replacing worker {}, which {}", process.child->pid(), death);
-  scheduler_.Lose(id, RowOf(id),
-                  fmt::format("gave up after {} tries: each time the worker {}",
-                              Scheduler::kMaxDeaths, death));
+  scheduler_.Lose(
+      id, RowOf(id),
+      fmt::format("gave up after {} tries: each time the worker {}", Scheduler::kMaxDeaths, death));
   ++restarts_;
   const bool early = !process.served && Clock::now() - process.born < 1s;
   worker.early_deaths = early ? worker.early_deaths + 1 : 0;
@@ -261,8 +262,10 @@ void WorkerPool::Tick() {
     } else if (stall.verdict == Scheduler::Stall::kKill) {
       Kill(stall.worker, fmt::format("it made no progress for {:g} s", seconds));
     } else {
-      spdlog::warn("with no timeout set, waiting for worker {}, which has made no progress for "
-                   "{:g} s{}", process.child->pid(), seconds, Whereabouts(stall.worker));
+      spdlog::warn(
+          "with no timeout set, waiting for worker {}, which has made no progress for "
+          "{:g} s{}",
+          process.child->pid(), seconds, Whereabouts(stall.worker));
     }
   }
   for (const Worker& worker : workers_) {

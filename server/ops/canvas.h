@@ -6,7 +6,8 @@
 namespace seedfeed {
 
 // The image that ops work on. Crops, one resize and flips are only noted until pixels are needed,
-// so that just the part that shows is decoded and filtered. The bytes are those of doing each in turn.
+// so that just the part that shows is decoded and filtered. The bytes are those of doing each in
+// turn.
 class Canvas {
  public:
   Canvas(Picture& picture, Arena& arena);

@@ -119,9 +119,10 @@ class RandomCrop : public Op {
     const int down = canvas.size().height + padding_.top + padding_.bottom - size_.height;
     const int across = canvas.size().width + padding_.left + padding_.right - size_.width;
     if (!pad_if_needed_ && (down < 0 || across < 0)) {
-      Fail<BadSample>("RandomCrop needs {}x{} pixels, but with its padding the image has {}x{}; "
-                      "resize it first, or set pad_if_needed",
-                      size_.height, size_.width, size_.height + down, size_.width + across);
+      Fail<BadSample>(
+          "RandomCrop needs {}x{} pixels, but with its padding the image has {}x{}; "
+          "resize it first, or set pad_if_needed",
+          size_.height, size_.width, size_.height + down, size_.width + across);
     }
     // What is lacking is padded on both sides, as torchvision does.
     const int top = draws.UpTo(std::abs(down)) + std::min(down, 0) - padding_.top;

@@ -53,7 +53,8 @@ void WritePlanes(const Image& image, const Output& output, std::byte* out) {
   std::array<uint8_t, kRun * kMaxChannels> levels;
   for (int y = 0; y < image.height; ++y) {
     if (output.dtype == DType::kUint8) {
-      Split(image.Row(y), image.channels, width, reinterpret_cast<uint8_t*>(out) + y * width, plane);
+      Split(image.Row(y), image.channels, width, reinterpret_cast<uint8_t*>(out) + y * width,
+            plane);
       continue;
     }
     for (size_t x = 0; x < width; x += kRun) {

@@ -54,9 +54,10 @@ void Pipeline::Run(Picture& picture, const Key& key, Arena& arena, std::byte* ou
     step.op->Apply(canvas, draws);
   }
   if (canvas.size() != output_.size) {
-    Fail("the image comes out {}x{} but the dataset's first comes out {}x{}, and a batch needs one "
-         "size; end the transform with a crop, or a Resize to (height, width)",
-         canvas.size().height, canvas.size().width, output_.size.height, output_.size.width);
+    Fail(
+        "the image comes out {}x{} but the dataset's first comes out {}x{}, and a batch needs one "
+        "size; end the transform with a crop, or a Resize to (height, width)",
+        canvas.size().height, canvas.size().width, output_.size.height, output_.size.width);
   }
   WriteOutput(canvas.Pixels(), output_, out);
 }

@@ -79,8 +79,8 @@ HWY_INLINE I16s PairOfWeights(const int16_t* weights) {
 // Adds to each lane its two 16-bit levels times the two weights.
 HWY_INLINE I32s AddPairs(I32s sum, U8s levels, I16s weights) {
   I32s odd = hn::Zero(kI32);
-  const I32s even = hn::ReorderWidenMulAccumulate(kI32, hn::BitCast(kI16, levels), weights,
-                                                  hn::Zero(kI32), odd);
+  const I32s even =
+      hn::ReorderWidenMulAccumulate(kI32, hn::BitCast(kI16, levels), weights, hn::Zero(kI32), odd);
   return hn::Add(sum, hn::RearrangeToOddPlusEven(even, odd));
 }
 
@@ -98,7 +98,8 @@ HWY_INLINE U8s PackingOrder(int lanes) {
 template <bool kClamp>
 HWY_INLINE U8s Pack(I32s a, I32s b, I32s c, I32s d, U8s order) {
   const I32s low = hn::Or(Level<kClamp>(a), hn::ShiftLeft<8>(Level<kClamp>(b)));
-  const I32s high = hn::Or(hn::ShiftLeft<16>(Level<kClamp>(c)), hn::ShiftLeft<24>(Level<kClamp>(d)));
+  const I32s high =
+      hn::Or(hn::ShiftLeft<16>(Level<kClamp>(c)), hn::ShiftLeft<24>(Level<kClamp>(d)));
   return hn::TableLookupBytes(hn::BitCast(kU8, hn::Or(low, high)), order);
 }
 

@@ -38,7 +38,8 @@ class Walker {
   Walker(std::string root, ScanProgress progress)
       : root_(std::move(root)), progress_(std::move(progress)) {}
 
-  // Sorted by bytes. Until Leave, `folder` counts as an ancestor, and a link back to it lists empty.
+  // Sorted by bytes. Until Leave, `folder` counts as an ancestor, and a link back to it lists
+  // empty.
   Listing Enter(const std::string& folder) {
     const std::string path = folder.empty() ? root_ : root_ + "/" + folder;
     const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(path.c_str()), closedir);
@@ -78,7 +79,8 @@ class Walker {
   // Adds `folder` and all below it. The map sorts them by whole path, as torchvision does.
   void Walk(const std::string& folder, std::map<std::string, Listing>& listings) {
     const Listing& listing = listings[folder] = Enter(folder);
-    for (const std::string& name : listing.folders) Walk(fmt::format("{}/{}", folder, name), listings);
+    for (const std::string& name : listing.folders)
+      Walk(fmt::format("{}/{}", folder, name), listings);
     Leave();
   }
 
@@ -112,12 +114,14 @@ Scanned ScanImageFolder(const proto::ImageFolder& spec, const ScanProgress& prog
     for (const auto& [folder, listing] : listings) {
       for (const auto& [file, bytes] : listing.images) {
         const auto label = labels.find(name);
-        if (label == labels.end()) Fail("{}/{} has images but is not in classes", spec.root(), name);
+        if (label == labels.end())
+          Fail("{}/{} has images but is not in classes", spec.root(), name);
         index.Add({fmt::format("{}/{}", folder, file), label->second}, bytes);
       }
     }
     if (index.size() == before && spec.classes().empty()) {
-      Fail("the class folder {}/{} has no images; remove it, or list the classes", spec.root(), name);
+      Fail("the class folder {}/{} has no images; remove it, or list the classes", spec.root(),
+           name);
     }
   }
   if (index.size() == 0) Fail("{} has no images in its class folders", spec.root());

@@ -75,7 +75,8 @@ const Mapping& WorkerLink::Slot(uint64_t bytes) {
 void WorkerLink::Label(uint32_t row, uint64_t index) {
   const TaskRecord& record = task_.record;
   std::byte* slot = Slot(FirstFieldOffset(record.batch_rows)).data();
-  const bool valid = row < record.valid_rows && index == task_.samples[row - record.first_row].index;
+  const bool valid =
+      row < record.valid_rows && index == task_.samples[row - record.first_row].index;
   std::memcpy(slot + row * sizeof index, &index, sizeof index);
   slot[ValidOffset(record.batch_rows) + row] = static_cast<std::byte>(valid);
 }

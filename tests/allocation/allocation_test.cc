@@ -16,9 +16,13 @@ void* __libc_realloc(void*, size_t);
 void* __libc_memalign(size_t, size_t);
 #pragma GCC visibility push(default)
 void* malloc(size_t size) noexcept { return ++allocations, __libc_malloc(size); }
-void* calloc(size_t count, size_t size) noexcept { return ++allocations, __libc_calloc(count, size); }
+void* calloc(size_t count, size_t size) noexcept {
+  return ++allocations, __libc_calloc(count, size);
+}
 void* realloc(void* old, size_t size) noexcept { return ++allocations, __libc_realloc(old, size); }
-void* aligned_alloc(size_t align, size_t size) noexcept { return ++allocations, __libc_memalign(align, size); }
+void* aligned_alloc(size_t align, size_t size) noexcept {
+  return ++allocations, __libc_memalign(align, size);
+}
 #pragma GCC visibility pop
 }
 // NOLINTEND

@@ -71,7 +71,9 @@ def torchvision_folder(photos, pillow, normalise):
     ops = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToImage()]
     ops += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)] * normalise
     options = {} if pillow else {"loader": lambda path: torchvision.io.decode_image(path, "RGB")}
-    folder = torchvision.datasets.ImageFolder(photos, v2.Compose([*ops, v2.ToPureTensor()]), **options)
+    folder = torchvision.datasets.ImageFolder(
+        photos, v2.Compose([*ops, v2.ToPureTensor()]), **options
+    )
     return Long(lambda index: folder[index % len(folder)], 100_000)
 
 

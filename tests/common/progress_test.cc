@@ -11,7 +11,8 @@ using ::testing::HasSubstr;
 Progress MakeProgress(std::string_view json = "{}", uint64_t samples = 10,
                       std::string_view dataset = "d") {
   const proto::Job job = ParseJob(json, "/");
-  return {Identify(job, samples, dataset), samples, job.seed(), job.has_seed(), job.world_size() > 1};
+  return {Identify(job, samples, dataset), samples, job.seed(), job.has_seed(),
+          job.world_size() > 1};
 }
 
 std::string StateAt(uint64_t epoch, uint64_t position) {
@@ -66,9 +67,11 @@ TEST(Progress, SetEpochDoesNotDisturbTheRunningPass) {
 TEST(Progress, AForeignStateIsRefusedWithBothValuesAndChangesNothing) {
   const std::string state = StateAt(1, 2);
   EXPECT_ERROR(MakeProgress("{}", 11).Restore(state), "for 10 samples, this dataset has 11");
-  EXPECT_ERROR(MakeProgress("{}", 10, "e").Restore(state), "[0-9a-f]{16}, this one has [0-9a-f]{16}");
+  EXPECT_ERROR(MakeProgress("{}", 10, "e").Restore(state),
+               "[0-9a-f]{16}, this one has [0-9a-f]{16}");
   EXPECT_ERROR(MakeProgress(R"({"seed": 6})").Restore(state), "seed 5.*seed 6");
-  EXPECT_ERROR(MakeProgress(R"({"sampler": {"shuffle": {}}})").Restore(state), "sequential.*shuffled");
+  EXPECT_ERROR(MakeProgress(R"({"sampler": {"shuffle": {}}})").Restore(state),
+               "sequential.*shuffled");
   Progress progress = MakeProgress();
   EXPECT_ERROR(progress.Restore(StateAt(1, 11)), "position 11 .* 10");
   for (const char* damaged : {"", "{}", "[]", "null", R"({"epoch": 1})", R"({"model": {}})"}) {

@@ -74,8 +74,9 @@ inline Fd DialRaw(const std::string& path) {
 class SharedDaemon {
  public:
   SharedDaemon(std::string socket, int workers) : socket_(std::move(socket)) {
-    pid_ = Spawn({.program = SEEDFEED_EXECUTABLE,
-                  .argv = {"seedfeed", "serve", "--socket", socket_, "--workers", std::to_string(workers)}});
+    pid_ = Spawn(
+        {.program = SEEDFEED_EXECUTABLE,
+         .argv = {"seedfeed", "serve", "--socket", socket_, "--workers", std::to_string(workers)}});
     EXPECT_TRUE(Eventually([this] { return static_cast<bool>(DialRaw(socket_)); }));
   }
   SharedDaemon(const SharedDaemon&) = delete;
@@ -111,7 +112,8 @@ class EndToEnd : public ::testing::Test {
   std::string JobJson(const std::string& fields) const {
     return fmt::format(R"({{"source": {{"image_folder": {{"root": "{}"}}, "transform": [
         {{"random_resized_crop": {{"size": [16]}}}}, {{"random_horizontal_flip": {{}}}}]}},
-        "sampler": {{"shuffle": {{}}}}, {}}})", photos_.native(), fields);
+        "sampler": {{"shuffle": {{}}}}, {}}})",
+                       photos_.native(), fields);
   }
 
   Loader Private(const std::string& fields, uint32_t workers = 2) const {

@@ -42,7 +42,8 @@ TEST_F(Stream, IsTheSameForAnyWorkersBatchSizeAndPrefetch) {
   ASSERT_EQ(std::set(expected.begin(), expected.end()).size(), 3 * kSamples);
   for (const uint32_t workers : {1, 2, 3, 8}) {
     for (const auto& [batch, prefetch] : {std::pair(1, 1), {5, 2}, {23, 9}, {64, 1}, {2, 100}}) {
-      Loader loader = Private(fmt::format(R"("batch_size": {}, "prefetch": {})", batch, prefetch), workers);
+      Loader loader =
+          Private(fmt::format(R"("batch_size": {}, "prefetch": {})", batch, prefetch), workers);
       EXPECT_EQ(Pull(loader, 3), expected) << workers << " workers, batch " << batch;
       EXPECT_EQ(loader.Stats().worker_pids.size(), workers);
     }
@@ -90,7 +91,8 @@ TEST_F(Stream, ResumesAtEveryStepUnderAnotherShape) {
   Loader first = Private(R"("batch_size": 2, "seed": 9)", 1);
   std::vector<std::pair<std::string, int>> stops{{first.State(), 0}};
   int done = 0;
-  for (const Batch& batch : first) stops.emplace_back(first.State(), done += static_cast<int>(batch.size()));
+  for (const Batch& batch : first)
+    stops.emplace_back(first.State(), done += static_cast<int>(batch.size()));
   stops.emplace_back(first.State(), done);
   for (int i = 0; i < std::ssize(stops); ++i) {
     const auto open = [&](const auto& job) { return Private(job, 2 + i % 2); };

@@ -17,7 +17,9 @@
 namespace seedfeed {
 namespace {
 
-std::string_view AsText(Bytes input) { return {reinterpret_cast<const char*>(input.data()), input.size()}; }
+std::string_view AsText(Bytes input) {
+  return {reinterpret_cast<const char*>(input.data()), input.size()};
+}
 
 void Require(bool condition) {
   if (!condition) std::abort();
@@ -29,7 +31,8 @@ class Noise : public Picture {
   Size size() const override { return {13, 21}; }
   int channels() const override { return 3; }
   Image Read(const Box& box) override {
-    Require(box.top >= 0 && box.left >= 0 && box.top + box.height <= 13 && box.left + box.width <= 21);
+    Require(box.top >= 0 && box.left >= 0 && box.top + box.height <= 13 &&
+            box.left + box.width <= 21);
     return Image::Make(box.size(), 3, arena_);
   }
 
@@ -48,7 +51,8 @@ void Exercise(const proto::Job& job) {
   Noise picture(arena);
   const Pipeline pipeline(job.source().transform(), picture.size(), 3);
   const Output& output = pipeline.output();
-  std::vector<std::byte> out(SizeOf(output.dtype) * output.channels * output.size.height * output.size.width);
+  std::vector<std::byte> out(SizeOf(output.dtype) * output.channels * output.size.height *
+                             output.size.width);
   pipeline.Run(picture, {.seed = job.seed()}, arena, out.data());
 }
 
@@ -120,9 +124,11 @@ void FuzzRing(Bytes input) {
   TheStage().Play(open, [&](const Fds& fds) {
     const Mapping rings(*fds[0], Mapping::kReadWrite);
     auto& header = *reinterpret_cast<DuplexHeader*>(rings.data());
-    header.to_coordinator.written = input[0] == 0 ? input.size() - 4 : uint64_t{input[0]} << input[1] % 64;
+    header.to_coordinator.written =
+        input[0] == 0 ? input.size() - 4 : uint64_t{input[0]} << input[1] % 64;
     header.from_coordinator.read = uint64_t{input[2]} << input[3] % 64;
-    std::memcpy(rings.data() + sizeof header, input.data() + 4, std::min<size_t>(input.size() - 4, 4096));
+    std::memcpy(rings.data() + sizeof header, input.data() + 4,
+                std::min<size_t>(input.size() - 4, 4096));
     const uint64_t one = 1;
     Require(write(fds[1]->get(), &one, sizeof one) > 0);
   });
@@ -147,9 +153,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     setenv("SEEDFEED_MAX_PIXELS", "250000", 1);
     spdlog::set_level(spdlog::level::off);
     google::protobuf::SetLogHandler(nullptr);
-    const std::map<std::string, void (*)(seedfeed::Bytes)> targets{
-        {"frames", seedfeed::FuzzFrames}, {"job", seedfeed::FuzzJob},    {"state", seedfeed::FuzzState},
-        {"ring", seedfeed::FuzzRing},     {"image", seedfeed::FuzzImage}};
+    const std::map<std::string, void (*)(seedfeed::Bytes)> targets{{"frames", seedfeed::FuzzFrames},
+                                                                   {"job", seedfeed::FuzzJob},
+                                                                   {"state", seedfeed::FuzzState},
+                                                                   {"ring", seedfeed::FuzzRing},
+                                                                   {"image", seedfeed::FuzzImage}};
     const char* name = std::getenv("SEEDFEED_FUZZ");
     return targets.at(name != nullptr ? name : "");
   }();

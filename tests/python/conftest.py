@@ -1,9 +1,9 @@
 import os
 
 import pytest
-from support import AUGMENT, noise, save
 
 import seedfeed as sf
+from support import AUGMENT, noise, save
 
 # The frameworks under test stay on this machine.
 os.environ.update(

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -96,11 +96,10 @@ def alive(pid):
 
 
 def descendants(pid):
-    children = [
-        int(child)
-        for task in Path(f"/proc/{pid}/task").glob("*/children")
-        for child in task.read_text().split()
-    ]
+    children = []
+    with suppress(OSError):  # It, or one of its threads, has just ended.
+        for task in os.listdir(f"/proc/{pid}/task"):
+            children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
     return children + [below for child in children for below in descendants(child)]
 
 
@@ -123,3 +122,22 @@ def daemon(socket, workers=2, prefix=(), **options):
             yield process
         finally:
             process.terminate()
+
+
+class Made:
+    """A dataset of `size` samples, each made by `make(index)`."""
+
+    def __init__(self, size, make=lambda index: index):
+        self.size, self.make = size, make
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        return self.make(index)
+
+
+def torchrun(ranks, *command):
+    options = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    options.append(f"--nproc-per-node={ranks}")
+    return [sys.executable, "-m", "torch.distributed.run", *options, *map(str, command)]

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from support import SEEDFEED, cli, daemon, eventually, run
 
 JOB = {
@@ -45,7 +46,9 @@ def refusal(*arguments, **options):
 
 
 def test_pip_installs_the_command():
-    assert run([Path(sys.executable).with_name("seedfeed"), "--version"]).stdout.startswith("seedfeed 0.")
+    assert run([Path(sys.executable).with_name("seedfeed"), "--version"]).stdout.startswith(
+        "seedfeed 0."
+    )
 
 
 def test_the_digest_ignores_batch_cuts_and_adds_up_over_ranks(job):

@@ -12,10 +12,10 @@ import pytest
 import torch
 import torchvision
 import xxhash
-from support import AUGMENT, alive, cli, daemon, mapping_of, noise, pull, rows_of, save
 from torch.utils.data import DistributedSampler, Subset
 
 import seedfeed as sf
+from support import AUGMENT, alive, cli, daemon, mapping_of, noise, pull, rows_of, save
 
 
 def test_the_same_rows_for_any_workers_batch_size_and_prefetch(source):
@@ -86,7 +86,11 @@ def test_python_gets_the_bytes_that_cpp_digests(source, tmp_path):
         info = loader.batch_info
         for row, index in enumerate(info.indices):
             chain = 0
-            for part in (*np.int64([info.epoch, info.position + row, index]), images[row], labels[row]):
+            for part in (
+                *np.int64([info.epoch, info.position + row, index]),
+                images[row],
+                labels[row],
+            ):
                 chain = xxhash.xxh3_64_intdigest(part.tobytes(), chain)
             total += chain
     (tmp_path / "job.json").write_text(loader.job_json())
@@ -125,7 +129,11 @@ def test_the_epoch_rules(source):
     assert (list(unused), loader.epoch, list(loader), loader.epoch) == ([], 1, [], 2)
     loader.sampler.set_epoch(9)
     assert len(list(loader)) == 3
-    assert (loader.batch_info.epoch, loader.batch_info.step, loader.batch_info.position) == (9, 2, 20)
+    assert (loader.batch_info.epoch, loader.batch_info.step, loader.batch_info.position) == (
+        9,
+        2,
+        20,
+    )
     with pytest.raises(AttributeError):
         loader.batch_info.epoch = 0
 
@@ -256,7 +264,10 @@ def test_a_running_daemon_does_the_work(source, socket, monkeypatch):
         monkeypatch.setenv("SEEDFEED_SOCKET", str(socket))
         for loader in (given, sf.DataLoader(source, 4, True, seed=0)):
             assert pull(loader) == expected
-            assert (loader.stats()["daemon_pid"], len(loader.stats()["worker_pids"])) == (process.pid, 3)
+            assert (loader.stats()["daemon_pid"], len(loader.stats()["worker_pids"])) == (
+                process.pid,
+                3,
+            )
 
 
 def test_a_private_daemon_ends_with_its_loader(source):

@@ -5,10 +5,10 @@ import pytest
 import torch
 import torchvision
 from PIL import Image, ImageOps
-from support import noise, real_data, save
 from torchvision.transforms import InterpolationMode, v2
 
 import seedfeed as sf
+from support import noise, real_data, save
 
 
 def ours(root, transform=None, **options):
@@ -108,7 +108,11 @@ def test_crop_boxes_are_distributed_as_torchvisions(tmp_path):
 @pytest.mark.parametrize(
     ("mode", "name", "options"),
     [
-        *[("RGB", "0.jpg", {"subsampling": n, "progressive": p}) for n in (0, 1, 2) for p in (0, 1)],
+        *[
+            ("RGB", "0.jpg", {"subsampling": n, "progressive": p})
+            for n in (0, 1, 2)
+            for p in (0, 1)
+        ],
         *[(mode, "0.JPEG", {}) for mode in ("L", "CMYK")],
         *[(mode, "0.png", {}) for mode in ("1", "L", "LA", "P", "RGBA")],
         ("RGB", "png-inside.jpg", {"format": "PNG"}),
@@ -117,7 +121,13 @@ def test_crop_boxes_are_distributed_as_torchvisions(tmp_path):
 def test_decoding_matches_pillow(tmp_path, mode, name, options):
     path = tmp_path / "a" / name
     image = Image.fromarray(np.dstack([noise(37, 53), noise(37, 53, 1)[..., 0]]))
-    save(Image.frombytes(mode, image.size, image.tobytes()) if mode == "CMYK" else image.convert(mode), path, **options)
+    save(
+        Image.frombytes(mode, image.size, image.tobytes())
+        if mode == "CMYK"
+        else image.convert(mode),
+        path,
+        **options,
+    )
     assert difference(ours(tmp_path)[0], planes(Image.open(path))).max() <= (mode == "CMYK")
 
 

@@ -6,30 +6,19 @@ import shutil
 
 import numpy as np
 import pytest
-import reference
 import torch
-from support import FIXTURES, cli, noise, pull, save
 from torch.utils.data import WeightedRandomSampler
 
+import reference
 import seedfeed as sf
+from support import FIXTURES, Made, cli, noise, pull, save
 
 SEED = 2**64 - 3
 
 
-class Indices:
-    def __init__(self, size):
-        self.size = size
-
-    def __len__(self):
-        return self.size
-
-    def __getitem__(self, index):
-        return index
-
-
 @pytest.mark.parametrize("size", [1, 2, 7, 1024, 1025, 4096, 4097, 10**6, 2**48])
 def test_shuffled_order(size):
-    loader = sf.DataLoader(Indices(size), 200, shuffle=True, seed=SEED)
+    loader = sf.DataLoader(Made(size), 200, shuffle=True, seed=SEED)
     for epoch, position in [(0, 0), (5, size // 2), (2**40, size - 1)]:
         positions = range(position, min(position + 200, size))
         batch = loader.get_batch(epoch, position=position)
@@ -40,7 +29,7 @@ def test_shuffled_order(size):
 def test_weighted_order(replacement):
     weights = [float(i % 7) for i in range(300)]
     sampler = WeightedRandomSampler(weights, 200, replacement)
-    loader = sf.DataLoader(Indices(300), 200, sampler=sampler, seed=SEED)
+    loader = sf.DataLoader(Made(300), 200, sampler=sampler, seed=SEED)
     assert loader.get_batch(3, 0).tolist() == reference.weighted(SEED, 3, weights, 200, replacement)
 
 
@@ -78,7 +67,7 @@ def test_padded_crops_between_two_flips(tmp_path, mode):
 
 
 def test_python_generators():
-    class Draws(Indices):
+    class Draws(Made):
         def __getitem__(self, index):
             first = int(torch.empty((), dtype=torch.int32).random_())
             return random.random(), np.random.rand(), first, sf.rng().random()
@@ -110,7 +99,7 @@ def test_stored_states_resume_to_the_golden_digests(name, tmp_path):
     assert (done.stderr, done.stdout.splitlines()[-1]) == ("", f"digest {GOLDEN[name]}")
 
 
-class Stored(Indices):
+class Stored(Made):
     def __init__(self):
         super().__init__(10)
         self.held = [np.random.default_rng(), np.random.RandomState(), random.Random()]

@@ -12,7 +12,6 @@ namespace {
 using testing::EncodeJpeg;
 using testing::Pattern;
 
-
 class DecoderTest : public ::testing::Test {
  protected:
   Size Open(const std::string& file) {
@@ -57,9 +56,10 @@ TEST_F(DecoderTest, ACropEqualsThatCropOfTheWholeForEverySampling) {
       const bool progressive = variant % 2 == 1;
       SCOPED_TRACE(::testing::Message() << across << "x" << down << " variant " << variant);
       const int most = variant < 14 ? 120 : 12;
-      ExpectCropsMatchTheWhole(EncodeJpeg(Pattern(1 + Below(most), 1 + Below(most), variant, channels),
-                                          {across, down, progressive, variant % 3}),
-                               60);
+      ExpectCropsMatchTheWhole(
+          EncodeJpeg(Pattern(1 + Below(most), 1 + Below(most), variant, channels),
+                     {across, down, progressive, variant % 3}),
+          60);
     }
   }
 }
@@ -99,7 +99,8 @@ TEST_F(DecoderTest, AMissingEndMarkerOrTrailingBytesChangeNothing) {
 TEST_F(DecoderTest, AFileNeverBorrowsThePreviousFilesTables) {
   const std::string whole = EncodeJpeg(Pattern(16, 16, 0));
   std::string lacking = whole;
-  for (size_t at = 0; (at = lacking.find("\xFF\xDB")) != std::string::npos;) lacking[at + 1] = '\xFE';
+  for (size_t at = 0; (at = lacking.find("\xFF\xDB")) != std::string::npos;)
+    lacking[at + 1] = '\xFE';
   Read(whole);
   EXPECT_ERROR(Read(lacking), "Quantization table");
 }

@@ -85,7 +85,8 @@ TEST(Pipeline, EveryHighwayTargetGivesTheSameBytes) {
     if (round % 3 == 0) ops += R"(, {"normalize": {"mean": [0.485], "std": [0.229]}})";
     const int height = 1 + static_cast<int>(random() % 200);
     const int width = 1 + static_cast<int>(random() % 200);
-    const testing::Pixels pixels = testing::Pattern(height, width, round, round % 2 == 0 ? 3 : 1 + round / 2 % 4);
+    const testing::Pixels pixels =
+        testing::Pattern(height, width, round, round % 2 == 0 ? 3 : 1 + round / 2 % 4);
     const std::vector<std::byte> expected = RunPipeline(ops, pixels, round);
     for (const int64_t target : targets) {
       hwy::SetSupportedTargetsForTest(target);
@@ -133,8 +134,11 @@ TEST(Pipeline, ReadsOnlyThePixelsThatShow) {
 TEST(Pipeline, AFlatImageStaysFlatAtAnyScale) {
   const testing::Pixels white{3, 30'000, 3, std::vector<uint8_t>(270'000, 255)};
   for (const char* filter : {"bilinear", "bicubic"}) {
-    EXPECT_THAT(RunPipeline(fmt::format(R"({{"resize": {{"size": [50, 2], "interpolation": "{}"}}}})", filter), white),
-                ::testing::Each(std::byte{255}));
+    EXPECT_THAT(
+        RunPipeline(
+            fmt::format(R"({{"resize": {{"size": [50, 2], "interpolation": "{}"}}}})", filter),
+            white),
+        ::testing::Each(std::byte{255}));
   }
 }
 

@@ -125,7 +125,8 @@ class Simulation {
     ASSERT_EQ(scheduler_.Current(id)->id, task.id);
     Batch* batch = Find(task.job, task.batch);
     Scheduler::Result result{.bytes = task.batch};
-    for (uint32_t row = task.first_row; batch != nullptr && row < task.first_row + task.rows; ++row) {
+    for (uint32_t row = task.first_row; batch != nullptr && row < task.first_row + task.rows;
+         ++row) {
       if (batch->deadly.contains(row)) {
         ASSERT_LE(++batch->deaths[row], Scheduler::kMaxDeaths);
         return Kill(id, row);
@@ -165,7 +166,8 @@ class Simulation {
     if (batch->cancelled) {
       ASSERT_EQ(delivery.result.outcome, Outcome::kCancelled);
     } else {
-      ASSERT_EQ(std::ranges::find(batches, false, &Batch::cancelled)->id, batch->id) << "out of turn";
+      ASSERT_EQ(std::ranges::find(batches, false, &Batch::cancelled)->id, batch->id)
+          << "out of turn";
       ASSERT_EQ(delivery.result.outcome, faults.empty() ? Outcome::kOk : Outcome::kFailed);
       if (faults.empty()) {
         ASSERT_EQ(batch->made, std::vector<int>(batch->made.size(), 1));
@@ -196,7 +198,8 @@ TEST(Scheduler, JobsTakeTurnsHoweverMuchOneAsksFor) {
   scheduler.AddWorker(0);
   for (JobId job = 1; job <= 3; ++job) {
     scheduler.AddJob(job, {.splittable = false});
-    for (BatchId batch = 0; batch < (job == 1 ? 100 : 2); ++batch) scheduler.Submit(job, batch, 1, false);
+    for (BatchId batch = 0; batch < (job == 1 ? 100 : 2); ++batch)
+      scheduler.Submit(job, batch, 1, false);
   }
   std::vector<JobId> served;
   while (served.size() < 6) {

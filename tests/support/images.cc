@@ -45,7 +45,8 @@ std::string EncodeJpeg(const Pixels& pixels, const JpegOptions& options) {
   if (pixels.channels == 4) jpeg_set_colorspace(&encoder, JCS_YCCK);
   encoder.comp_info[0].h_samp_factor = options.across;
   encoder.comp_info[0].v_samp_factor = options.down;
-  if (pixels.channels == 4) encoder.comp_info[3].h_samp_factor = encoder.comp_info[3].v_samp_factor = 1;
+  if (pixels.channels == 4)
+    encoder.comp_info[3].h_samp_factor = encoder.comp_info[3].v_samp_factor = 1;
   encoder.restart_in_rows = options.restart_rows;
   if (options.progressive) jpeg_simple_progression(&encoder);
   jpeg_start_compress(&encoder, TRUE);

@@ -62,7 +62,9 @@ void Train(const std::filesystem::path& job_file, uint64_t epochs, const std::st
       const auto labels = batch["label"].as<const int64_t>();
       const size_t size = images.size() / batch.size();
       for (size_t row = 0; row < batch.size(); ++row, ++seen) {
-        right += model.Learn(images.subspan(row * size, size), labels[row], loader.classes().size()) ? 1 : 0;
+        right += model.Learn(images.subspan(row * size, size), labels[row], loader.classes().size())
+                     ? 1
+                     : 0;
       }
       Save(checkpoint, loader, model);
     }

@@ -81,7 +81,8 @@ class PyFeed {
     command.set_workers(workers);
     std::vector<std::span<const std::byte>> parts;
     parts.reserve(dataset.size());
-    for (const Buffer& part : dataset) parts.push_back(std::as_bytes(std::span(part.data(), part.size())));
+    for (const Buffer& part : dataset)
+      parts.push_back(std::as_bytes(std::span(part.data(), part.size())));
     Locked([&] {
       prefetcher_ = std::make_unique<Prefetcher>(*feed_, job, samples, across_epochs);
       feed_->Open(std::move(open), {MakeConstantSegment("seedfeed-dataset", parts),
@@ -103,7 +104,8 @@ class PyFeed {
 
   Feed::Ticket Submit(uint64_t seed, uint64_t epoch, uint64_t position,
                       const std::vector<std::pair<uint64_t, uint64_t>>& samples, bool urgent) {
-    Feed::Request request{{seed, epoch, position}, {}, static_cast<uint32_t>(samples.size()), urgent};
+    Feed::Request request{
+        {seed, epoch, position}, {}, static_cast<uint32_t>(samples.size()), urgent};
     for (const auto& [index, visit] : samples) request.samples.push_back({index, visit});
     Feed::Ticket ticket = 0;
     Locked([&] {
@@ -138,7 +140,8 @@ class PyFeed {
     });
     nb::dict result;
     result["daemon_pid"] = stats.daemon_pid();
-    result["worker_pids"] = std::vector<int>(stats.worker_pids().begin(), stats.worker_pids().end());
+    result["worker_pids"] =
+        std::vector<int>(stats.worker_pids().begin(), stats.worker_pids().end());
     result["worker_restarts"] = stats.worker_restarts();
     result["daemon_restarts"] = daemon_restarts;
     result["worker_seconds"] = stats.worker_seconds();
@@ -174,7 +177,8 @@ class PyFeed {
 
   void CheckOpen() const {
     if (closed_) Fail("the loader is closed");
-    if (birthplace_.inherited()) Fail("the loader is closed: it was made before this process forked");
+    if (birthplace_.inherited())
+      Fail("the loader is closed: it was made before this process forked");
   }
 
   template <typename Action>

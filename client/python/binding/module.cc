@@ -4,10 +4,10 @@
 
 namespace nb = nanobind;
 
-NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param)
   nb::set_leak_warnings(false);  // A loader in a global, or in a daemon thread, is no leak.
-  PyObject* error = PyErr_NewExceptionWithDoc("seedfeed.Error", "The base of Seedfeed's own errors.",
-                                              PyExc_RuntimeError, nullptr);
+  PyObject* error = PyErr_NewExceptionWithDoc(
+      "seedfeed.Error", "The base of Seedfeed's own errors.", PyExc_RuntimeError, nullptr);
   module.attr("Error") = nb::handle(error);
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* type) {
@@ -15,7 +15,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
           std::rethrow_exception(thrown);
         } catch (const seedfeed::Error& ours) {
           // A file's name need not be UTF-8.
-          const nb::object text = nb::bytes(ours.what()).attr("decode")("utf-8", "backslashreplace");
+          const nb::object text =
+              nb::bytes(ours.what()).attr("decode")("utf-8", "backslashreplace");
           PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
         }
       },

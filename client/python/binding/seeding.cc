@@ -61,13 +61,13 @@ void BindSeeding(nb::module_& module) {
     const std::array words{draws.Word(), draws.Word(), draws.Word(), draws.Word()};
     return nb::make_tuple(words[0], words[1], words[2], words[3]);
   });
-  module.def("substitutes", [](uint64_t seed, uint64_t epoch, uint64_t index, uint64_t visit,
-                               uint64_t samples) {
-    Substitutes substitutes({seed, epoch, index, visit}, samples);
-    std::vector<uint64_t> all;
-    while (const std::optional<uint64_t> next = substitutes.Next()) all.push_back(*next);
-    return all;
-  });
+  module.def("substitutes",
+             [](uint64_t seed, uint64_t epoch, uint64_t index, uint64_t visit, uint64_t samples) {
+               Substitutes substitutes({seed, epoch, index, visit}, samples);
+               std::vector<uint64_t> all;
+               while (const std::optional<uint64_t> next = substitutes.Next()) all.push_back(*next);
+               return all;
+             });
   module.def("fill_python", [](nb::handle generator, uint64_t word) {
     auto& twister = *reinterpret_cast<PythonTwister*>(generator.ptr());
     Fill(twister.state, word);

@@ -65,7 +65,8 @@ void BindPlan(nb::module_& module) {
         std::vector<Sample> samples;
         plan.Deal({seed, epoch, position}, samples);
         nb::list pairs;
-        for (const Sample& sample : samples) pairs.append(nb::make_tuple(sample.index, sample.visit));
+        for (const Sample& sample : samples)
+          pairs.append(nb::make_tuple(sample.index, sample.visit));
         return pairs;
       });
 }

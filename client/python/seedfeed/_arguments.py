@@ -26,7 +26,8 @@ def check_order(
     )
     _refuse(sampler is not None and shuffle, "sampler and shuffle exclude each other")
     _refuse(
-        batch_sampler is not None and (batch_size != 1 or shuffle or drop_last or sampler is not None),
+        batch_sampler is not None
+        and (batch_size != 1 or shuffle or drop_last or sampler is not None),
         "batch_sampler excludes batch_size, shuffle, sampler and drop_last",
     )
     _refuse(batch_size is None and drop_last, "batch_size=None and drop_last exclude each other")
@@ -58,7 +59,9 @@ def check_settings(loader: "DataLoader[Any]", native: bool) -> None:
         "pin_memory needs torch output",
     )
     _refuse(
-        loader.pin_memory and loader.pin_memory_device and "cuda" not in str(loader.pin_memory_device),
+        loader.pin_memory
+        and loader.pin_memory_device
+        and "cuda" not in str(loader.pin_memory_device),
         "pin_memory_device is not supported: memory is pinned for torch's current accelerator",
     )
     _refuse(

@@ -73,7 +73,10 @@ class Report:
 def _fields(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, bytes]]:
     if isinstance(value, Tensor):
         dense = value.detach().cpu().to_dense().contiguous().reshape(-1)
-        yield path, f"{value.dtype}{value.shape}".encode() + dense.view(torch.uint8).numpy().tobytes()
+        yield (
+            path,
+            f"{value.dtype}{value.shape}".encode() + dense.view(torch.uint8).numpy().tobytes(),
+        )
     elif hasattr(value, "__array_interface__") and not np.asarray(value).dtype.hasobject:
         array = np.asarray(value)  # A Pillow image too.
         yield path, f"{array.dtype}{array.shape}".encode() + array.tobytes()
@@ -96,7 +99,11 @@ def _children(value: Any) -> list[tuple[str, Any]] | None:
         return [(f".{name}", item) for name, item in zip(value._fields, value, strict=True)]
     if isinstance(value, list | tuple | np.ndarray):
         return [(f"[{place}]", item) for place, item in enumerate(value)]
-    return [(f".{name}", item) for name, item in vars(value).items()] if hasattr(value, "__dict__") else None
+    return (
+        [(f".{name}", item) for name, item in vars(value).items()]
+        if hasattr(value, "__dict__")
+        else None
+    )
 
 
 def _is_builder(dataset: Any) -> bool:
@@ -131,7 +138,13 @@ def _differences(dataset: Any, count: int) -> tuple[dict[str, tuple[str, int]], 
     """For each field that varies, the first variation that changes it, and an index that shows it."""
     # Each run differs from the first in one way. A small set often has the same order under two hash
     # seeds, so several are tried.
-    runs = [("", 1), ("unseeded", 1), ("state", 1), ("worker", 1), *(("hash", n) for n in (2, 3, 4))]
+    runs = [
+        ("", 1),
+        ("unseeded", 1),
+        ("state", 1),
+        ("worker", 1),
+        *(("hash", n) for n in (2, 3, 4)),
+    ]
     with tempfile.TemporaryDirectory(prefix="seedfeed-audit-") as folder:
         with open(Path(folder) / "dataset", "wb") as file:
             file.writelines(part.data for part in _shipping.Shipment({"dataset": dataset}).parts)

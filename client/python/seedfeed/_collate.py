@@ -37,7 +37,9 @@ def default_for(batched: bool, as_torch: bool) -> Callable[[Any], Any]:
 def is_default(collate_fn: Any, batched: bool | None = None) -> bool:
     modes = (True, False) if batched is None else (batched,)
     return collate_fn is None or any(
-        collate_fn is default_for(mode, as_torch) for mode in modes for as_torch in {False, HAVE_TORCH}
+        collate_fn is default_for(mode, as_torch)
+        for mode in modes
+        for as_torch in {False, HAVE_TORCH}
     )
 
 

@@ -79,7 +79,9 @@ class Fetcher:
         self.seeder = Seeder(recipe.dataset)
         self._batch_seeder = Seeder(recipe.collate_fn) if recipe.collate_fn else None
         self._collate = recipe.collate_fn or (
-            Collator(allocate, recipe.as_torch) if recipe.batched else default_for(False, recipe.as_torch)
+            Collator(allocate, recipe.as_torch)
+            if recipe.batched
+            else default_for(False, recipe.as_torch)
         )
         self._doing: int | list[int] = 0
 

@@ -15,7 +15,13 @@ import numpy as np
 
 from seedfeed._torch import HAVE_TORCH, Generator, Tensor, torch
 
-KINDS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator, Generator)
+KINDS = (
+    random.Random,
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+    Generator,
+)
 
 _LEAVES = frozenset({int, float, bool, complex, str, bytes, type(None), np.ndarray, Tensor})
 # A list of a million file names is not searched to its end: a long container is searched past this
@@ -26,14 +32,20 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.ge
 
 def global_generators() -> list[Any]:
     shared = [random._inst, np.random.mtrand._rand]  # type: ignore[attr-defined]
-    return [*shared, np.random.get_bit_generator(), *([torch.default_generator] if HAVE_TORCH else [])]
+    return [
+        *shared,
+        np.random.get_bit_generator(),
+        *([torch.default_generator] if HAVE_TORCH else []),
+    ]
 
 
 @functools.cache
 def _is_library(module: str | None) -> bool:
     """Whether a module is installed. Its code's globals are not the dataset's to hold."""
     path = getattr(sys.modules.get(module or ""), "__file__", None) or ""
-    return module in sys.builtin_module_names or (module != "__main__" and path.startswith(_LIBRARIES))
+    return module in sys.builtin_module_names or (
+        module != "__main__" and path.startswith(_LIBRARIES)
+    )
 
 
 def _names(code: CodeType) -> set[str]:

@@ -218,7 +218,10 @@ class DataLoader(_torch.DataLoader[T_co]):
             raise ArgumentError("get_batch needs either a step or a position")
         engine = self._start_engine(refresh=not self._in_epoch())
         if position is None:
-            position = whole_number("step", step, 0, 2**48) * order.plan.global_batch
+            stride = self.batch_size or 1
+            if order.sampling.custom is None:
+                stride = order.plan.global_batch
+            position = whole_number("step", step, 0, 2**48) * stride
         at = (
             order.progress.cursor[0],
             whole_number("epoch", epoch),
@@ -364,7 +367,9 @@ def _rebuild(kind: type[DataLoader[Any]], arguments: dict[str, Any], state: Any)
     loader = kind.__new__(kind)
     known = DataLoader.__init__.__annotations__
     vars(loader).update({name: value for name, value in arguments.items() if name not in known})
-    DataLoader.__init__(loader, **{name: value for name, value in arguments.items() if name in known})
+    DataLoader.__init__(
+        loader, **{name: value for name, value in arguments.items() if name in known}
+    )
     loader.load_state_dict(state)
     return loader
 

@@ -26,7 +26,13 @@ def fresh_python(module: str, *arguments: str) -> list[str]:
         f"from {module} import main; main(*arguments)"
     )
     path = [os.fspath(entry) for entry in sys.path]
-    return [sys.executable, *["-O"] * sys.flags.optimize, "-c", start, json.dumps([path, sys.argv, arguments])]
+    return [
+        sys.executable,
+        *["-O"] * sys.flags.optimize,
+        "-c",
+        start,
+        json.dumps([path, sys.argv, arguments]),
+    ]
 
 
 class InlineEngine(Engine):

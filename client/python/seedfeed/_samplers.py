@@ -99,7 +99,9 @@ def recognise(
         if given is None:
             continue
         if sampling.follows_epochs and sampling.world_size > 1 and given != getattr(sampling, name):
-            raise ArgumentError(f"{name} is {given}, but the sampler's is {getattr(sampling, name)}")
+            raise ArgumentError(
+                f"{name} is {given}, but the sampler's is {getattr(sampling, name)}"
+            )
     if rank is not None:
         sampling.rank = whole_number("rank", rank, 0, 2**32 - 2)
     if world_size is not None:

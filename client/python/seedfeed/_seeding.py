@@ -94,7 +94,9 @@ def _torch(generator: Generator) -> _Handle:
         generator.set_state(state)
 
     on_cpu = generator.device.type == "cpu"
-    return _Handle(seed if on_cpu else generator.manual_seed, generator.get_state, generator.set_state)
+    return _Handle(
+        seed if on_cpu else generator.manual_seed, generator.get_state, generator.set_state
+    )
 
 
 def _handle(generator: Any) -> _Handle:
@@ -112,7 +114,9 @@ class Seeder:
 
     def __init__(self, holder: Any) -> None:
         shared = [random._inst, np.random.mtrand._rand]  # type: ignore[attr-defined]
-        self._shared = [_handle(it) for it in shared + ([torch.default_generator] if HAVE_TORCH else [])]
+        self._shared = [
+            _handle(it) for it in shared + ([torch.default_generator] if HAVE_TORCH else [])
+        ]
         # Keyed by where it is held, so that adding one generator does not move another's draws.
         self._held = [
             (zlib.crc32(path.encode(errors="replace")) | 2, _handle(generator))

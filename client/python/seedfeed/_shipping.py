@@ -70,7 +70,9 @@ def _by_path(array: NDArray[Any]) -> Any:
 def _importable(name: str) -> bool:
     """Whether a fresh interpreter would find this very module by its name."""
     module = sys.modules.get(name)
-    specs = (finder.find_spec(name, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    specs = (
+        finder.find_spec(name, None) for finder in sys.meta_path if hasattr(finder, "find_spec")
+    )
     spec = next(filter(None, specs), None)
     own = getattr(module, "__file__", None)
     return spec is not None and (own is None or not spec.has_location or spec.origin == own)
@@ -79,7 +81,9 @@ def _importable(name: str) -> bool:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: Any, blocks: list[NDArray[np.uint8]]) -> None:
         super().__init__(
-            file, 5, buffer_callback=lambda block: blocks.append(np.frombuffer(block.raw(), np.uint8))
+            file,
+            5,
+            buffer_callback=lambda block: blocks.append(np.frombuffer(block.raw(), np.uint8)),
         )
         self.modules: dict[str, bool] = {}  # Whether each can be imported.
         self.by_value: list[Any] = []
@@ -129,7 +133,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if key not in self._storages:
             self._storages[key] = torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
         layout = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
-        return _arrays.tensor_from, (self._storages[key], tensor.dtype, *layout, tensor.requires_grad)
+        return _arrays.tensor_from, (
+            self._storages[key],
+            tensor.dtype,
+            *layout,
+            tensor.requires_grad,
+        )
 
     def unregister(self) -> None:
         for module in self._registered:
@@ -161,7 +170,9 @@ def _blame(path: str, value: Any, seen: set[int]) -> tuple[str, Any]:
         if id(part) not in seen and _fault(part):
             inner = _blame(path + step, part, seen)
             # A part may fail only because it refers back to something that holds the culprit.
-            if inner[1] is not part or not any(id(it) in seen for _, it in parts(part) if _fault(it)):
+            if inner[1] is not part or not any(
+                id(it) in seen for _, it in parts(part) if _fault(it)
+            ):
                 return inner
     return path, value
 

@@ -101,5 +101,7 @@ def find_source(dataset: Any) -> tuple[Source | None, NDArray[np.uint64] | None]
         raise ArgumentError("a Subset of a native source needs one or more integer indices")
     picked = picked.astype(np.int64)
     if (outside := picked[(picked < -size) | (picked >= size)]).size:
-        raise ArgumentError(f"the Subset has index {outside[0]}, but its dataset has {size} samples")
+        raise ArgumentError(
+            f"the Subset has index {outside[0]}, but its dataset has {size} samples"
+        )
     return source, (picked % size).astype(np.uint64) if inner is None else inner[picked]

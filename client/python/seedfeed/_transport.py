@@ -44,7 +44,9 @@ class _Failure:
         self.note = note
 
 
-_BY_NAME = frozenset(map(id, (_known, _exception, _arrays.tensor_from, _arrays.array_from, _Failure)))
+_BY_NAME = frozenset(
+    map(id, (_known, _exception, _arrays.tensor_from, _arrays.array_from, _Failure))
+)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -89,7 +91,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             tensor = tensor.permute(axes).contiguous()
             strides = tensor.permute(back).stride()
         raw = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
-        return _arrays.tensor_from, (pickle.PickleBuffer(raw), tensor.dtype, shape, strides, 0, requires_grad)
+        return _arrays.tensor_from, (
+            pickle.PickleBuffer(raw),
+            tensor.dtype,
+            shape,
+            strides,
+            0,
+            requires_grad,
+        )
 
 
 class SlotWriter:
@@ -118,7 +127,9 @@ class SlotWriter:
 
     def place(self, block: Any) -> None:
         """Notes where a block lies in the slot, copying it there unless it was made there."""
-        raw = np.frombuffer(block.raw() if isinstance(block, pickle.PickleBuffer) else block, np.uint8)
+        raw = np.frombuffer(
+            block.raw() if isinstance(block, pickle.PickleBuffer) else block, np.uint8
+        )
         offset, _ = self._allocated.get(raw.__array_interface__["data"][0], (None, None))
         if offset is None:
             offset, target = self._reserve(len(raw))
@@ -140,7 +151,9 @@ class SlotWriter:
     def write_failure(self, error: BaseException, doing: str) -> int:
         """As much of the exception as survives pickling; its type, at the least."""
         text = "".join(traceback.format_exception(error)).rstrip()
-        note = f"Raised in a Seedfeed worker while {doing}. The worker's {text[0].lower()}{text[1:]}"
+        note = (
+            f"Raised in a Seedfeed worker while {doing}. The worker's {text[0].lower()}{text[1:]}"
+        )
         if not text.startswith("Traceback"):
             note = f"Raised in a Seedfeed worker while {doing}:\n{text}"
         forms: list[Any] = [

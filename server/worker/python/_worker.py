@@ -74,7 +74,9 @@ class _Worker:
 def _become_worker(order: _link.Order, coordinator: int) -> NoReturn:
     try:
         go_between = os.getpid()
-        if os.fork() == 0:  # Orphaned at once, it becomes the child of the coordinator, a subreaper.
+        if (
+            os.fork() == 0
+        ):  # Orphaned at once, it becomes the child of the coordinator, a subreaper.
             while os.getppid() == go_between:
                 time.sleep(0.0005)
             link = _link.Link(order, coordinator)

@@ -65,7 +65,8 @@ class Link {
     link_.Working(kNoRow);
     const WorkerLink::Task task = OrLeave([this] { return link_.Next(); });
     nb::list samples;
-    for (const Sample& sample : task.samples) samples.append(nb::make_tuple(sample.index, sample.visit));
+    for (const Sample& sample : task.samples)
+      samples.append(nb::make_tuple(sample.index, sample.visit));
     return nb::make_tuple(task.record.seed, task.record.epoch, samples,
                           FirstFieldOffset(task.record.batch_rows));
   }

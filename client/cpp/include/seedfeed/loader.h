@@ -72,7 +72,8 @@ class Loader {
   Loader& operator=(Loader&& other) noexcept;
   ~Loader();
 
-  // Runs the next epoch from its start, or a restored one from where it stood. Ends older iterators.
+  // Runs the next epoch from its start, or a restored one from where it stood. Ends older
+  // iterators.
   Iterator begin();
   static std::default_sentinel_t end() { return {}; }
 

@@ -33,6 +33,11 @@ find_package(spdlog REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+pkg_check_modules(webp REQUIRED IMPORTED_TARGET libwebp libwebpdemux)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
+find_library(SEEDFEED_CSV csv REQUIRED)
+# Its tar reader needs no other library, and the shared one brings a dozen, ICU among them.
+find_library(SEEDFEED_ARCHIVE NAMES libarchive.a archive REQUIRED)
 add_library(seedfeed_header_libraries INTERFACE)
 foreach(header boost/asio.hpp Random123/philox.h CLI/CLI.hpp)
   string(MAKE_C_IDENTIFIER "SEEDFEED_DIR_${header}" variable)
@@ -52,12 +57,14 @@ seedfeed_library(common/stream LINK seedfeed_common_base)
 seedfeed_library(common/ipc LINK seedfeed_common_stream)
 
 seedfeed_library(server/image LINK seedfeed_common_base)
-seedfeed_library(server/codecs LINK seedfeed_server_image JPEG::JPEG PNG::PNG)
+seedfeed_library(server/codecs LINK seedfeed_server_image JPEG::JPEG PNG::PNG PkgConfig::webp)
 seedfeed_library(server/ops LINK seedfeed_server_image seedfeed_common_stream PkgConfig::highway)
 # Highway compiles these once for each target, by including them again.
-set_source_files_properties(server/ops/resample.cc server/ops/output.cc
+set_source_files_properties(
+  server/ops/colour_kernels.cc server/ops/output.cc server/ops/resample.cc server/ops/warp.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-seedfeed_library(server/sources LINK seedfeed_server_codecs seedfeed_server_ops seedfeed_common_ipc)
+seedfeed_library(server/sources LINK seedfeed_server_codecs seedfeed_server_ops seedfeed_common_ipc
+  "${SEEDFEED_CSV}" "${SEEDFEED_ARCHIVE}")
 seedfeed_library(server/worker LINK seedfeed_server_sources seedfeed_proto_worker)
 seedfeed_library(server/coordinator LINK seedfeed_server_worker spdlog::spdlog)
 
@@ -67,7 +74,8 @@ target_include_directories(seedfeed_client_cpp PUBLIC client/cpp/include)
 # The command line is the one place that links both sides: `seedfeed run` is a client.
 file(GLOB cli_sources CONFIGURE_DEPENDS server/cli/*.cc)
 add_executable(seedfeed ${cli_sources})
-target_link_libraries(seedfeed PRIVATE seedfeed_server_coordinator seedfeed_client_cpp)
+target_link_libraries(seedfeed PRIVATE seedfeed_server_coordinator seedfeed_client_cpp
+  PkgConfig::prometheus)
 seedfeed_expose(seedfeed server/cli)
 
 if(SEEDFEED_PYTHON)

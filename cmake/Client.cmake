@@ -1,7 +1,7 @@
 # seedfeed::client, the library that C++ trainers link. It exports only what its headers declare.
-add_library(seedfeed_client SHARED client/cpp/loader.cc client/cpp/batch.cc)
+add_library(seedfeed_client SHARED $<TARGET_OBJECTS:seedfeed_client_cpp>)
 add_library(seedfeed::client ALIAS seedfeed_client)
-target_link_libraries(seedfeed_client PRIVATE seedfeed_client_cpp)
+target_link_libraries(seedfeed_client PRIVATE seedfeed_common_ipc)
 target_link_options(seedfeed_client PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_features(seedfeed_client PUBLIC cxx_std_20)
 target_include_directories(seedfeed_client PUBLIC

@@ -5,7 +5,7 @@
 namespace seedfeed {
 
 void Field::Require(std::string_view kind, std::size_t bits) const {
-  const std::string wanted = std::string(kind) + std::to_string(bits);
+  const std::string wanted = std::string(kind) + (kind == "bool" ? "" : std::to_string(bits));
   if (wanted != NameOf(dtype_)) Fail("field '{}' holds {}, not {}", name_, NameOf(dtype_), wanted);
 }
 

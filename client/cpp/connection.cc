@@ -37,7 +37,8 @@ Fd Dial(const std::string& path) {
 Fd StartPrivateDaemon(const Endpoint& endpoint, pid_t& pid) {
   auto [ours, theirs] = SocketPair();
   pid = Spawn({.program = endpoint.executable,
-               .argv = {"seedfeed", "private", "--workers", std::to_string(endpoint.workers)},
+               .argv = {"seedfeed", "private", "--workers", std::to_string(endpoint.workers),
+                        "--cache", std::to_string(endpoint.cache)},
                .fds = {Share(std::move(theirs))}});
   return std::move(ours);
 }
@@ -78,6 +79,7 @@ Endpoint MakeEndpoint(const LoaderOptions& options) {
                                                                           : options.socket,
           .executable = options.executable,
           .workers = options.workers != 0 ? options.workers : std::min(UsableCores(), kMaxWorkers),
+          .cache = options.cache,
           .reconnect_timeout = options.reconnect_timeout,
           .on_wait = options.on_wait};
 }

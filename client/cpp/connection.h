@@ -21,8 +21,9 @@ inline constexpr int kWaitSliceMilliseconds = 100;
 // How to reach a daemon.
 struct Endpoint {
   std::string socket;      // Empty: start a private daemon.
-  std::string executable;  // Of a private daemon, as is `workers`.
+  std::string executable;  // Of a private daemon, as are the next two.
   uint32_t workers = 0;
+  uint64_t cache = 0;
   double reconnect_timeout = 0;
   std::function<void()> on_wait = {};  // Called during every long wait. It may throw.
 };

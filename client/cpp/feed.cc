@@ -4,6 +4,7 @@
 
 #include "common/base/fail.h"
 #include "common/base/job.h"
+#include "common/base/limits.h"
 
 namespace seedfeed {
 namespace {
@@ -15,6 +16,14 @@ constexpr int kMaxFruitlessLosses = 20;
 
 Feed::Channel::Channel(const proto::Opened& opened, const Fds& fds)
     : duplex(Duplex::Join(fds)), slots(fds.back(), opened.slots(), opened.slot_bytes()) {}
+
+Feed::Feed(Endpoint endpoint) : endpoint_(std::move(endpoint)) {
+  if (endpoint_.cache == 0) return;
+  if (!endpoint_.socket.empty()) {
+    Fail("cache is for a private daemon; start the one at {} with --cache", endpoint_.socket);
+  }
+  CheckCacheSize(endpoint_.cache);
+}
 
 template <typename Action>
 auto Feed::Connected(const Action& action) {
@@ -75,6 +84,7 @@ void Feed::OpenChannel() {
   prefetch_ = reply.message.opened().prefetch();
   if (reply.fds.size() != Duplex::kFds + 1) Fail("the daemon did not send its slots");
   channel_.emplace(reply.message.opened(), reply.fds);
+  meter_.Show(channel_->duplex.trainer());
 }
 
 void Feed::CloseChannel() {
@@ -93,9 +103,9 @@ Index Feed::Scan(const proto::Source& source) {
   });
 }
 
-void Feed::Open(proto::Open open, Fds fds) {
-  *open_.emplace().mutable_open() = std::move(open);
-  open_fds_ = std::move(fds);
+void Feed::Open(Opening opening) {
+  *open_.emplace().mutable_open() = std::move(opening.open);
+  open_fds_ = std::move(opening.fds);
   CloseChannel();
   Connected([] {});
 }
@@ -174,7 +184,8 @@ std::optional<Delivery> Feed::Poll(Ticket ticket) {
     ReadReady();
     SendRequests();
     if (!Find(ticket)->ready && channel_->duplex.MaySleep()) {
-      connection_->Wait(channel_->duplex.doorbell());
+      meter_.TimeWait([this] { connection_->Wait(channel_->duplex.doorbell()); });
+      meter_.Show(channel_->duplex.trainer());
       channel_->duplex.Hush();
     }
     ReadReady();
@@ -194,15 +205,17 @@ std::optional<Delivery> Feed::Poll(Ticket ticket) {
   const bool must_copy = channel_->slots.crowded();
   Delivery delivery{channel_->slots.Lease(*entry->slot, ready.bytes), ready.bytes, ready.rows,
                     must_copy};
+  if (!entry->request.urgent) meter_.Count(entry->request.at, ready.rows);
+  meter_.Show(channel_->duplex.trainer());
   entries_.erase(entry);
   return delivery;
 }
 
-proto::Stats Feed::Stats() {
+proto::Status Feed::Status(bool all_jobs) {
   proto::ToDaemon request;
-  request.mutable_stats();
+  request.mutable_status()->set_all_jobs(all_jobs);
   return Connected(
-      [&] { return connection_->Call(request, {}, proto::ToClient::kStats).message.stats(); });
+      [&] { return connection_->Call(request, {}, proto::ToClient::kStatus).message.status(); });
 }
 
 }  // namespace seedfeed

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/cpp/connection.h"
+#include "client/cpp/meter.h"
 #include "client/cpp/slots.h"
 #include "common/ipc/duplex.h"
 #include "common/ipc/fields.h"
@@ -17,6 +18,11 @@ namespace seedfeed {
 struct Index {
   proto::Catalog catalog;
   SharedFd segment;
+};
+
+struct Opening {
+  proto::Open open;
+  Fds fds;
 };
 
 // A batch, in its slot.
@@ -46,13 +52,13 @@ class Feed {
     bool urgent = false;
   };
 
-  explicit Feed(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
+  explicit Feed(Endpoint endpoint);
   Feed(const Feed&) = delete;
 
   Index Scan(const proto::Source& source);
 
   // Starts a job in place of the last. Tickets stay good.
-  void Open(proto::Open open, Fds fds);
+  void Open(Opening opening);
   uint32_t prefetch() const { return prefetch_; }
   const BatchLayout& layout() const { return layout_; }
 
@@ -63,7 +69,8 @@ class Feed {
   // Sends what has been submitted or dropped. Poll does so too.
   void Flush();
 
-  proto::Stats Stats();
+  // With this feed's job, or with all the daemon's.
+  proto::Status Status(bool all_jobs = false);
   uint32_t daemon_restarts() const { return daemon_restarts_; }
 
   const Endpoint& endpoint() const { return endpoint_; }
@@ -104,6 +111,7 @@ class Feed {
   std::optional<Channel> channel_;
   std::optional<Connection> connection_;  // Ends first, and with it all writing to the slots.
   bool has_connected_ = false;
+  Meter meter_;
   uint32_t daemon_restarts_ = 0;
   int fruitless_losses_ = 0;
 

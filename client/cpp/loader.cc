@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <new>
 
+#include "client/cpp/opening.h"
 #include "client/cpp/prefetcher.h"
 #include "common/base/fail.h"
 #include "common/base/job.h"
@@ -26,14 +27,13 @@ struct Loader::Impl {
       : job(ParseJob(json, std::filesystem::current_path() / options.directory)),
         feed(MakeEndpoint(options)),
         index(feed.Scan(job.source())),
-        samples(CountSamples(job, index)),
-        plan(job, samples),
-        progress(Identify(job, samples, index.catalog.fingerprint()), plan.length(), job.seed(),
-                 job.has_seed(), job.world_size() > 1),
-        prefetcher(feed, job, samples, true),
+        plan(MakePlan(job, index)),
+        progress(Identify(job, CountSamples(job, index), index.catalog.fingerprint()),
+                 plan.length(), job.seed(), job.has_seed(), job.world_size() > 1),
+        prefetcher(feed, job, MakePlan(job, index), true),
         classes(index.catalog.classes().begin(), index.catalog.classes().end()),
         on_warning(std::move(options.on_warning)) {
-    OpenNative(feed, job, index);
+    feed.Open(MakeOpening(job, index));
   }
 
   void Warn(const std::string& warning) const {
@@ -63,7 +63,6 @@ struct Loader::Impl {
   proto::Job job;
   Feed feed;
   Index index;
-  uint64_t samples;
   Plan plan;
   Progress progress;
   Prefetcher prefetcher;
@@ -143,11 +142,14 @@ Batch Loader::GetBatch(uint64_t epoch, uint64_t step) {
 }
 
 LoaderStats Loader::Stats() {
-  const proto::Stats stats = impl_->feed.Stats();
+  const proto::Status stats = impl_->feed.Status();
+  if (stats.jobs().empty()) Fail("the daemon does not know the job");
   return {.daemon_pid = stats.daemon_pid(),
           .worker_pids = {stats.worker_pids().begin(), stats.worker_pids().end()},
           .worker_restarts = stats.worker_restarts(),
-          .daemon_restarts = impl_->feed.daemon_restarts()};
+          .daemon_restarts = impl_->feed.daemon_restarts(),
+          .wait_share = stats.jobs(0).wait_share(),
+          .verdict = stats.jobs(0).verdict()};
 }
 
 }  // namespace seedfeed

@@ -1,41 +1,10 @@
 #include "client/cpp/prefetcher.h"
 
-#include "common/base/fail.h"
-
 namespace seedfeed {
 
-uint64_t CountSamples(const proto::Job& job, const Index& index) {
-  const uint64_t samples = index.catalog.samples();
-  for (const uint64_t item : job.subset()) {
-    if (item >= samples)
-      Fail("the subset has index {}, but the source has {} samples", item, samples);
-  }
-  return job.subset().empty() ? samples : job.subset().size();
-}
-
-proto::Open MakeOpen(const proto::Job& job, uint64_t samples) {
-  proto::Open open;
-  *open.mutable_job() = job;
-  open.mutable_job()->clear_subset();
-  if (job.sampler().has_weighted()) open.mutable_job()->clear_sampler();
-  open.set_samples(samples);
-  return open;
-}
-
-void OpenNative(Feed& feed, const proto::Job& job, const Index& index) {
-  proto::Open open = MakeOpen(job, CountSamples(job, index));
-  *open.mutable_catalog() = index.catalog;
-  Fds fds{index.segment};
-  if (!job.subset().empty()) {
-    const auto items = std::as_bytes(std::span(job.subset().data(), job.subset().size()));
-    fds.push_back(MakeConstantSegment("seedfeed-subset", std::span(&items, 1)));
-  }
-  feed.Open(std::move(open), std::move(fds));
-}
-
-Prefetcher::Prefetcher(Feed& feed, const proto::Job& job, uint64_t samples, bool across_epochs)
+Prefetcher::Prefetcher(Feed& feed, const proto::Job& job, Plan plan, bool across_epochs)
     : feed_(feed),
-      plan_(job, samples),
+      plan_(std::move(plan)),
       // A weighted order takes time that grows with the dataset, which the coordinator cannot
       // spare.
       deal_here_(job.sampler().has_weighted()),

@@ -7,18 +7,10 @@
 
 namespace seedfeed {
 
-// The dataset's length under the job's subset. Throws if the subset does not suit the source.
-uint64_t CountSamples(const proto::Job& job, const Index& index);
-
-// The Open of a job, but for its catalog or its Python command.
-proto::Open MakeOpen(const proto::Job& job, uint64_t samples);
-
-void OpenNative(Feed& feed, const proto::Job& job, const Index& index);
-
 // Keeps the steps that follow the trainer's position in the making.
 class Prefetcher {
  public:
-  Prefetcher(Feed& feed, const proto::Job& job, uint64_t samples, bool across_epochs);
+  Prefetcher(Feed& feed, const proto::Job& job, Plan plan, bool across_epochs);
   Prefetcher(const Prefetcher&) = delete;
   ~Prefetcher() { Clear(); }
 

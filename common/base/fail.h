@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <string_view>
 #include <utility>
 
 #include "seedfeed/error.h"
@@ -27,6 +28,16 @@ template <typename E = Error, typename... Args>
   const int code = errno;
   Fail<E>("{}: {}{}", fmt::format(format, std::forward<Args>(args)...), std::strerror(code),
           code == EMFILE ? " (raise the limit with `ulimit -n`)" : "");
+}
+
+// Runs `action`, and starts any error's message with `place`.
+template <typename Action>
+auto Within(std::string_view place, const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    Fail("{}: {}", place, error.what());
+  }
 }
 
 }  // namespace seedfeed

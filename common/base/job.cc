@@ -14,10 +14,26 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
 void ResolvePaths(proto::Source& source, const std::filesystem::path& base) {
+  const auto resolve = [&](std::string* path, const char* needed = nullptr) {
+    if (path->empty() && needed != nullptr) Fail("invalid job: {}", needed);
+    *path = path->empty() ? base : base / *path;
+  };
   if (source.has_image_folder()) {
-    proto::ImageFolder& folder = *source.mutable_image_folder();
-    if (folder.root().empty()) Fail("invalid job: image_folder needs a root");
-    folder.set_root(base / folder.root());
+    resolve(source.mutable_image_folder()->mutable_root(), "image_folder needs a root");
+  } else if (source.has_image_list()) {
+    proto::ImageList& list = *source.mutable_image_list();
+    resolve(list.mutable_csv(), "image_list needs a csv");
+    if (list.has_root()) resolve(list.mutable_root());
+  } else if (source.has_tar_shards()) {
+    resolve(source.mutable_tar_shards()->mutable_root());
+  } else if (source.has_tokens()) {
+    resolve(source.mutable_tokens()->mutable_root());
+  } else if (source.has_arrays()) {
+    for (proto::Arrays::Array& array : *source.mutable_arrays()->mutable_fields()) {
+      resolve(array.mutable_path(), "each of the arrays needs a path");
+    }
+  } else if (source.has_mix()) {
+    for (proto::Source& part : *source.mutable_mix()->mutable_sources()) ResolvePaths(part, base);
   }
 }
 
@@ -72,6 +88,19 @@ void Respell(proto::Op& op) {
     ClearIf(*op.mutable_random_crop()->mutable_fill(), {0});
   } else if (op.has_center_crop()) {
     ShortenSquare(*op.mutable_center_crop()->mutable_size());
+  } else if (op.has_pad()) {
+    ClearIf(*op.mutable_pad()->mutable_fill(), {0});
+  } else if (op.has_gaussian_blur()) {
+    ShortenSquare(*op.mutable_gaussian_blur()->mutable_kernel_size());
+    ClearIf(*op.mutable_gaussian_blur()->mutable_sigma(), {0.1, 2.0});
+  } else if (op.has_random_erasing()) {
+    ClearIf(*op.mutable_random_erasing()->mutable_scale(), {0.02, 0.33});
+    ClearIf(*op.mutable_random_erasing()->mutable_ratio(), {0.3, 3.3});
+    ClearIf(*op.mutable_random_erasing()->mutable_value(), {0.0});
+  } else if (op.has_random_apply()) {
+    std::ranges::for_each(*op.mutable_random_apply()->mutable_transforms(), Respell);
+  } else if (op.has_random_choice()) {
+    std::ranges::for_each(*op.mutable_random_choice()->mutable_transforms(), Respell);
   }
 }
 
@@ -103,13 +132,18 @@ void CheckJob(const proto::Job& job) {
   }
 }
 
+bool UsesExif(const proto::Source& source) {
+  return source.image_folder().exif() && source.image_list().exif() && source.tar_shards().exif();
+}
+
 std::string TransformFingerprint(const proto::Source& source) {
   Hash hash;
   for (proto::Op op : source.transform()) {
     Respell(op);
     hash.Text(op.SerializeAsString());
   }
-  if (source.has_image_folder() && !source.image_folder().exif()) hash.Text("exif=false");
+  if (!UsesExif(source)) hash.Text("exif=false");
+  for (const proto::Source& part : source.mix().sources()) hash.Text(TransformFingerprint(part));
   return hash.hex();
 }
 

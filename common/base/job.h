@@ -18,6 +18,8 @@ proto::Job ParseJob(std::string_view json, const std::filesystem::path& base);
 // Throws if the job's numbers are out of range or contradict each other.
 void CheckJob(const proto::Job& job);
 
+bool UsesExif(const proto::Source& source);
+
 // The same for two spellings of one pipeline: a default left out, or written in full.
 std::string TransformFingerprint(const proto::Source& source);
 

@@ -3,14 +3,13 @@
 #include <google/protobuf/util/json_util.h>
 
 #include "common/base/fail.h"
+#include "common/base/text.h"
 
 namespace seedfeed {
 
 void FromJson(std::string_view json, std::string_view what, google::protobuf::Message& message) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (json.starts_with(kByteOrderMark)) json.remove_prefix(kByteOrderMark.size());
-  if (json.find('\0') != std::string_view::npos) Fail("{}: it is not UTF-8 text", what);
-  const auto status = google::protobuf::util::JsonStringToMessage(std::string(json), &message);
+  const std::string text = Within(what, [&] { return DecodeText(json); });
+  const auto status = google::protobuf::util::JsonStringToMessage(text, &message);
   if (status.ok()) return;
 
   // A syntax error comes as three lines: the cause, an excerpt and a caret.

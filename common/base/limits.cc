@@ -33,12 +33,20 @@ const Limits& Limits::Get() {
       .file_bytes = {"SEEDFEED_MAX_FILE_BYTES", uint64_t{1} << 30},
       .pixels = {"SEEDFEED_MAX_PIXELS", uint64_t{1} << 28},
       .scans = {"SEEDFEED_MAX_SCANS", 500},
+      .nesting = {"SEEDFEED_MAX_NESTING", 8},
       .batch_bytes = {"SEEDFEED_MAX_BATCH_BYTES", uint64_t{8} << 30},
       .prefetch_bytes = {"SEEDFEED_MAX_PREFETCH_BYTES", UsableMemory() / 2},
       .connections = {"SEEDFEED_MAX_CONNECTIONS", 1024},
       .stall_seconds = {"SEEDFEED_MAX_STALL_SECONDS", 60},
   };
   return limits;
+}
+
+void CheckCacheSize(uint64_t bytes) {
+  if (bytes < 4096 || bytes > UsableMemory()) {
+    Fail("the cache must be from 4096 bytes to the {} of memory that there is here, not {}",
+         UsableMemory(), bytes);
+  }
 }
 
 }  // namespace seedfeed

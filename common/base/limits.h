@@ -32,10 +32,13 @@ struct Limits {
   Limit file_bytes;
   Limit pixels;
   Limit scans;
+  Limit nesting;
   Limit batch_bytes;
   Limit prefetch_bytes;
   Limit connections;
   Limit stall_seconds;  // Before a stall is logged, in a job with no timeout.
 };
+
+void CheckCacheSize(uint64_t bytes);
 
 }  // namespace seedfeed

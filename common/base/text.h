@@ -4,8 +4,28 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace seedfeed {
+
+// A text file's bytes as UTF-8. A byte order mark says that it is UTF-16, and is dropped.
+// Throws, naming the line, if it is not text in either.
+std::string DecodeText(std::string_view bytes);
+
+// Of ASCII letters only, whatever the locale.
+inline std::string LowerCase(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) {
+    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
+  }
+  return lower;
+}
+
+inline std::vector<std::string> Split(std::string_view text, char separator) {
+  std::vector<std::string> parts(1);
+  for (const char c : text) c == separator ? void(parts.emplace_back()) : parts.back().push_back(c);
+  return parts;
+}
 
 // For a terminal: a file's name cannot break the line or send an escape sequence.
 inline std::string OneLine(std::string_view text) {

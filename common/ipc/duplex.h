@@ -37,6 +37,7 @@ class Duplex {
   void Remind() { Ring(*doorbell_); }
 
   WorkerStatus& worker() const { return header().worker; }
+  TrainerStatus& trainer() const { return header().trainer; }
 
  private:
   Duplex(std::span<const SharedFd> fds, bool coordinator);

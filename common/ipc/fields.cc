@@ -5,7 +5,7 @@
 
 namespace seedfeed {
 
-BatchLayout::BatchLayout(const google::protobuf::RepeatedPtrField<proto::Field>& fields) {
+BatchLayout::BatchLayout(const Fields& fields) {
   // Times the largest batch size, this still fits in 64 bits.
   constexpr uint64_t kMaxRowBytes = uint64_t{1} << 38;
   uint64_t total = 0;
@@ -20,7 +20,11 @@ BatchLayout::BatchLayout(const google::protobuf::RepeatedPtrField<proto::Field>&
     }
     total += bytes;
     if (total > kMaxRowBytes) Fail("one sample would take over 256 GiB");
-    fields_.push_back({field.name(), dtype, {field.shape().begin(), field.shape().end()}, bytes});
+    fields_.push_back({field.name(),
+                       dtype,
+                       {field.shape().begin(), field.shape().end()},
+                       bytes,
+                       field.channels_last()});
   }
 }
 

@@ -9,11 +9,14 @@
 
 namespace seedfeed {
 
+using Fields = google::protobuf::RepeatedPtrField<proto::Field>;
+
 struct FieldSpec {
   std::string name;
   DType dtype;
   std::vector<int64_t> shape;  // Of one row.
   uint64_t row_bytes;
+  bool channels_last;
 };
 
 // Where a native batch's fields lie in its slot (see layout.h).
@@ -21,7 +24,7 @@ class BatchLayout {
  public:
   BatchLayout() = default;
   // Throws on a type or a size that cannot be.
-  explicit BatchLayout(const google::protobuf::RepeatedPtrField<proto::Field>& fields);
+  explicit BatchLayout(const Fields& fields);
 
   const std::vector<FieldSpec>& fields() const { return fields_; }
   uint64_t Offset(size_t field, uint32_t rows) const;

@@ -19,12 +19,17 @@
 //
 //   | uint64 indices[rows] | uint8 valid[rows] | field 0 | field 1 | ...
 //
+// A shelf (server/coordinator/shelf.h) has slots of the same form, which only workers map.
+//
 // Each field starts on a multiple of kFieldAlignment. A Python batch has one field, of any size.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+
+#include "common/base/trace.h"
+#include "common/stream/order.h"
 
 namespace seedfeed {
 
@@ -46,10 +51,23 @@ struct WorkerStatus {
   alignas(64) std::atomic<uint64_t> task_and_row;
 };
 
+// What a client has handed to its trainer, on all its connections. It is only ever shown.
+struct TrainerStatus {
+  alignas(64) std::atomic<uint64_t> epoch;
+  std::atomic<uint64_t> position;
+  std::atomic<uint64_t> batches;
+  std::atomic<uint64_t> samples;
+  // These count from the first batch on, which is slow for reasons of its own.
+  std::atomic<uint64_t> nanoseconds;
+  std::atomic<uint64_t> waited_nanoseconds;
+  std::atomic<uint64_t> timed_samples;
+};
+
 struct DuplexHeader {
   RingHeader to_coordinator;
   RingHeader from_coordinator;
   WorkerStatus worker;
+  TrainerStatus trainer;
 };
 
 enum class RequestKind : uint32_t {
@@ -70,7 +88,13 @@ struct RequestRecord {
   uint32_t unused;
 };
 
-// Followed by one Sample for each row from `first_row` on.
+enum class Sharing : uint32_t {
+  kAlone,
+  kLead,    // Make the rows on the shelf, then copy them.
+  kFollow,  // Only copy them.
+};
+
+// Followed by one Sample for each row from `first_row` on, and then by those to read ahead.
 // With none, it tells the worker to forget the job, and is not answered.
 struct TaskRecord {
   uint64_t task;
@@ -79,8 +103,13 @@ struct TaskRecord {
   uint64_t epoch;
   uint32_t slot;
   uint32_t first_row;
+  uint32_t rows;
   uint32_t batch_rows;
   uint32_t valid_rows;
+  Sharing sharing;
+  uint64_t shelf_slot;
+  Sample first;   // Of the batch.
+  Sample before;  // Of the row before `first_row`, or of the last row.
 };
 
 enum class Outcome : uint32_t { kOk, kFailed, kCancelled };
@@ -89,7 +118,7 @@ enum class Outcome : uint32_t { kOk, kFailed, kCancelled };
 struct DoneRecord {
   uint64_t task;
   uint64_t bytes;  // The slot's size in use.
-  uint64_t busy_nanoseconds;
+  Tally tally;
   Outcome outcome;
   uint32_t unused;
 };
@@ -114,8 +143,8 @@ constexpr uint64_t ValidOffset(uint64_t rows) { return rows * sizeof(uint64_t); 
 constexpr uint64_t FirstFieldOffset(uint64_t rows) { return AlignField(ValidOffset(rows) + rows); }
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
-static_assert(sizeof(DuplexHeader) == 448);
-static_assert(sizeof(RequestRecord) == 48 && sizeof(TaskRecord) == 48);
-static_assert(sizeof(DoneRecord) == 32 && sizeof(ReadyRecord) == 24);
+static_assert(sizeof(DuplexHeader) == 512);
+static_assert(sizeof(RequestRecord) == 48 && sizeof(TaskRecord) == 96);
+static_assert(sizeof(DoneRecord) == 88 && sizeof(ReadyRecord) == 24);
 
 }  // namespace seedfeed

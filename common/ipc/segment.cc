@@ -43,16 +43,22 @@ SharedFd MakeSegment(const char* label, uint64_t bytes) {
   return Seal(std::move(fd), kFixedSize);
 }
 
-SharedFd MakeConstantSegment(const char* label, std::span<const std::span<const std::byte>> parts) {
-  Fd fd = Create(label);
-  for (std::span<const std::byte> part : parts) {
-    while (!part.empty()) {
-      const ssize_t written = write(fd.get(), part.data(), part.size());
-      if (written < 0 && errno != EINTR) FailErrno("cannot fill shared memory");
-      if (written > 0) part = part.subspan(written);
-    }
+ConstantSegmentWriter::ConstantSegmentWriter(const char* label) : fd_(Create(label)) {}
+
+void ConstantSegmentWriter::Append(std::span<const std::byte> part) {
+  while (!part.empty()) {
+    const ssize_t written = write(fd_.get(), part.data(), part.size());
+    if (written < 0 && errno != EINTR) FailErrno("cannot fill shared memory");
+    if (written > 0) part = part.subspan(written);
   }
-  return Seal(std::move(fd), kFixedSize | F_SEAL_WRITE);
+}
+
+SharedFd ConstantSegmentWriter::Finish() { return Seal(std::move(fd_), kFixedSize | F_SEAL_WRITE); }
+
+SharedFd MakeConstantSegment(const char* label, std::span<const std::span<const std::byte>> parts) {
+  ConstantSegmentWriter writer(label);
+  for (const std::span<const std::byte> part : parts) writer.Append(part);
+  return writer.Finish();
 }
 
 void CheckConstant(const Fd& fd) {

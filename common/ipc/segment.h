@@ -13,7 +13,17 @@ namespace seedfeed {
 // A sparse segment that can never shrink, so that no peer can cause a SIGBUS.
 SharedFd MakeSegment(const char* label, uint64_t bytes);
 
-// A segment that holds `parts` and can never change.
+// Makes a segment that can never change.
+class ConstantSegmentWriter {
+ public:
+  explicit ConstantSegmentWriter(const char* label);
+  void Append(std::span<const std::byte> part);
+  SharedFd Finish();
+
+ private:
+  Fd fd_;
+};
+
 SharedFd MakeConstantSegment(const char* label, std::span<const std::span<const std::byte>> parts);
 
 // Throws unless `fd` is a segment that can never change.

@@ -59,7 +59,9 @@ sockaddr_un SocketAddress(const std::filesystem::path& path) {
   return address;
 }
 
-void CheckPeerUser(const Fd& socket) {
+std::string StatusSocketPrefix() { return fmt::format("seedfeed-status/{}/", geteuid()); }
+
+pid_t CheckPeerUser(const Fd& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
@@ -69,6 +71,7 @@ void CheckPeerUser(const Fd& socket) {
     Fail("a daemon serves only its own user, but the two ends run as users {} and {}", geteuid(),
          peer.uid);
   }
+  return peer.pid;
 }
 
 void Wire::Send(const google::protobuf::MessageLite& message, Fds fds) {

@@ -29,8 +29,12 @@ Fd UnixSocket();
 std::pair<Fd, Fd> SocketPair();
 sockaddr_un SocketAddress(const std::filesystem::path& path);
 
-// Throws unless the peer runs as this process's user.
-void CheckPeerUser(const Fd& socket);
+// Throws unless the peer runs as this process's user. Returns its pid, or 0 if that is hidden.
+pid_t CheckPeerUser(const Fd& socket);
+
+// Every daemon also answers for its status on an abstract socket whose name starts with this, after
+// the zero byte. Such a socket has no file, so it cannot be left behind.
+std::string StatusSocketPrefix();
 
 // Never blocks. Its owner polls fd() to read and, while sending(), to write.
 class Wire {

@@ -1,4 +1,4 @@
-// libm's exp and log differ in their last bit between CPUs. These use only operations that IEEE 754
+// libm's functions differ in their last bit between CPUs. These use only operations that IEEE 754
 // defines exactly, in a fixed order, and are accurate to a few units in the last place.
 #pragma once
 
@@ -32,6 +32,19 @@ inline double Log(double x) {
   double sum = 0;
   for (int n = 23; n >= 1; n -= 2) sum = 1.0 / n + sum * (s * s);
   return exponent * kLn2 + 2 * s * sum;
+}
+
+// For |x| < 3.
+inline double Cos(double x) {
+  double sum = 1;
+  for (int n = 28; n >= 2; n -= 2) sum = 1 - sum * (x * x) / (n * (n - 1));
+  return sum;
+}
+
+inline double Sin(double x) {
+  double sum = 1;
+  for (int n = 29; n >= 3; n -= 2) sum = 1 - sum * (x * x) / (n * (n - 1));
+  return x * sum;
 }
 
 }  // namespace seedfeed

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "common/stream/mix_order.h"
 #include "proto/job.pb.h"
 
 namespace seedfeed {
 
-Plan::Plan(const proto::Job& job, uint64_t samples)
-    : order_(Order::Make(job.sampler(), samples)),
+Plan::Plan(const proto::Job& job, uint64_t samples, std::span<const uint64_t> mix_sizes)
+    : order_(mix_sizes.empty()
+                 ? Order::Make(job.sampler(), samples)
+                 : MakeMixOrder(job.source().mix(), mix_sizes, job.sampler().has_shuffle())),
       rank_(job.rank()),
       world_size_(job.world_size()),
       global_batch_(job.batch_size() * world_size_),

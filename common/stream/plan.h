@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "common/stream/order.h"
@@ -24,7 +25,8 @@ struct Cursor {
 // Cuts an epoch into steps and deals each step to the ranks.
 class Plan {
  public:
-  Plan(const proto::Job& job, uint64_t samples);
+  // With `mix_sizes`, the lengths of its Mix's sources, the job draws on them by their weights.
+  Plan(const proto::Job& job, uint64_t samples, std::span<const uint64_t> mix_sizes = {});
 
   uint64_t length() const { return order_->length(); }
   uint64_t global_batch() const { return global_batch_; }

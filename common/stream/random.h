@@ -26,6 +26,7 @@ enum Kind : uint32_t {
   kPythonSamplerKind = 5,
   kPythonSetupKind = 6,
   kWeightedKind = 7,
+  kMixKind = 8,
 };
 
 constexpr uint64_t Purpose(uint32_t kind, uint32_t occurrence = 0) {
@@ -48,6 +49,12 @@ class Draws {
  public:
   Draws(const Key& key, uint64_t purpose)
       : counter_{0, key.visit, key.index, key.epoch}, key_{key.seed, purpose} {}
+
+  // The same key's draws for another purpose.
+  Draws For(uint64_t purpose) const {
+    return {{.seed = key_[0], .epoch = counter_[3], .index = counter_[2], .visit = counter_[1]},
+            purpose};
+  }
 
   uint64_t Word() {
     if (used_ == block_.size()) {

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "client/cpp/prefetcher.h"
+#include "client/cpp/opening.h"
 #include "common/base/job.h"
 #include "common/base/text.h"
 #include "server/cli/files.h"
@@ -11,20 +11,28 @@
 namespace seedfeed {
 namespace {
 
-// The dataset, a sample to a batch, shrunk to one pixel: that takes all of each image, at any size.
+// To one pixel: that takes all of each image, at any size.
+void Shrink(proto::Source& source) {
+  if (source.has_mix()) {
+    for (proto::Source& part : *source.mutable_mix()->mutable_sources()) Shrink(part);
+  } else if (!source.transform().empty() || !(source.has_arrays() || source.has_tokens())) {
+    source.clear_transform();
+    source.add_transform()->mutable_resize()->mutable_size()->Resize(2, 1);
+  }
+}
+
+// The dataset, a sample to a batch.
 proto::Job CheckingJob(const std::filesystem::path& path, uint32_t workers) {
-  const std::filesystem::path absolute = std::filesystem::absolute(path);
   proto::Job job;
   if (std::filesystem::is_directory(path)) {
-    job.mutable_source()->mutable_image_folder()->set_root(absolute);
+    job.mutable_source()->mutable_image_folder()->set_root(std::filesystem::absolute(path));
   } else {
-    const proto::Job given = ParseJob(ReadText(path), absolute.parent_path());
+    const proto::Job given = ReadJob(path);
     *job.mutable_source() = given.source();
     *job.mutable_subset() = given.subset();
     job.set_timeout(given.timeout());
   }
-  job.mutable_source()->clear_transform();
-  job.mutable_source()->add_transform()->mutable_resize()->mutable_size()->Resize(2, 1);
+  Shrink(*job.mutable_source());
   job.set_prefetch(std::min(16 * workers, kMaxPrefetch));
   return job;
 }
@@ -36,14 +44,15 @@ int CheckDataset(const std::string& path, const LoaderOptions& options) {
   const proto::Job job = CheckingJob(path, feed.endpoint().workers);
   const Index index = feed.Scan(job.source());
   const uint64_t samples = CountSamples(job, index);
-  OpenNative(feed, job, index);
+  feed.Open(MakeOpening(job, index));
 
   ProgressBar bar;
   std::deque<Feed::Ticket> tickets;
   uint64_t bad = 0;
   for (uint64_t done = 0; done < samples; ++done, tickets.pop_front()) {
     while (tickets.size() < feed.prefetch() && done + tickets.size() < samples) {
-      tickets.push_back(feed.Submit({.at = {.position = done + tickets.size()}}));
+      tickets.push_back(
+          feed.Submit({.at = {}, .samples = {{done + tickets.size()}}, .valid_rows = 1}));
     }
     try {
       while (!feed.Poll(tickets.front())) continue;

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "common/base/fail.h"
+#include "common/base/job.h"
 #include "common/base/limits.h"
 #include "common/ipc/fd.h"
 
@@ -21,6 +22,10 @@ std::string ReadText(const std::filesystem::path& path) {
     Limits::Get().frame_bytes.Check("the size read from " + path.native(), text.size());
   }
   return text;
+}
+
+proto::Job ReadJob(const std::filesystem::path& path) {
+  return ParseJob(ReadText(path), std::filesystem::absolute(path).parent_path());
 }
 
 void WriteAtomically(const std::filesystem::path& path, std::string_view text) {

@@ -4,9 +4,14 @@
 #include <string>
 #include <string_view>
 
+#include "proto/job.pb.h"
+
 namespace seedfeed {
 
 std::string ReadText(const std::filesystem::path& path);
+
+// With its relative paths taken from its own folder.
+proto::Job ReadJob(const std::filesystem::path& path);
 
 // After a kill or a power cut at any instant, the file holds the old text or the new.
 void WriteAtomically(const std::filesystem::path& path, std::string_view text);

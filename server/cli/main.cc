@@ -6,7 +6,9 @@
 #include "common/base/machine.h"
 #include "common/base/text.h"
 #include "server/cli/check.h"
+#include "server/cli/replay.h"
 #include "server/cli/run.h"
+#include "server/cli/status.h"
 #include "server/coordinator/daemon.h"
 #include "server/worker/native.h"
 
@@ -23,16 +25,26 @@ int Main(int argc, char** argv) {
   app.footer(R"(Examples:
   seedfeed run job.json --epochs 3 --state run.state
   seedfeed check photos/train
-  seedfeed serve --socket /run/user/1000/seedfeed.sock --workers 16)");
+  seedfeed status --watch
+  seedfeed explain job.json --epoch 2 --step 417
+  seedfeed preview job.json --epoch 2 --step 417 --output batch.png
+  seedfeed serve --socket /run/user/1000/seedfeed.sock --workers 16 --cache 8GB)");
   const CLI::Range worker_range(1U, kMaxWorkers);
   int status = 0;
 
+  const auto add_cache = [](CLI::App& command, uint64_t& bytes) {
+    command.add_option("--cache", bytes, "Memory for decoded images, such as 8GB (default: none)")
+        ->transform(CLI::AsSizeValue(true).description(""))
+        ->type_name("SIZE");
+  };
+
   std::string socket;
-  uint32_t workers = std::min(UsableCores(), kMaxWorkers);
+  DaemonOptions daemon{.workers = std::min(UsableCores(), kMaxWorkers)};
   CLI::App* serve = app.add_subcommand("serve", "Serve any number of trainers until SIGTERM");
   serve->add_option("--socket", socket, "The Unix socket to listen on")->required();
-  serve->add_option("--workers", workers, "Default: the usable cores")->check(worker_range);
-  serve->callback([&] { ServeShared(socket, workers); });
+  serve->add_option("--workers", daemon.workers, "Default: the usable cores")->check(worker_range);
+  add_cache(*serve, daemon.cache_bytes);
+  serve->callback([&] { ServeShared(socket, daemon); });
 
   LoaderOptions options{.executable = "/proc/self/exe"};
   const auto add_daemon_options = [&](CLI::App& command) {
@@ -53,6 +65,7 @@ int Main(int argc, char** argv) {
       ->check(CLI::Range(int64_t{0}, int64_t{1} << 48));
   run->add_option("--state", flags.state, "Checkpoint to this file, and resume from it");
   add_daemon_options(*run);
+  add_cache(*run, options.cache);
   run->callback([&] { status = RunJob(flags, options); });
 
   std::string dataset;
@@ -61,11 +74,43 @@ int Main(int argc, char** argv) {
   add_daemon_options(*check);
   check->callback([&] { status = CheckDataset(dataset, options); });
 
+  StatusFlags asked;
+  CLI::App* show = app.add_subcommand("status", "Show the jobs, and whether the loader keeps up");
+  show->add_option("--socket", asked.socket, "One daemon (default: all of yours on this machine)")
+      ->envname("SEEDFEED_SOCKET");
+  CLI::Option* watch = show->add_flag("--watch", asked.watch, "Again every second");
+  CLI::Option* json = show->add_flag("--json", asked.json, "As one line of JSON");
+  show->add_option("--prometheus", asked.prometheus,
+                   "Serve metrics, on loopback unless HOST is given")
+      ->type_name("[HOST:]PORT")
+      ->excludes(watch, json);
+  show->callback([&] { ShowStatus(asked); });
+
+  ReplayFlags batch;
+  const auto add_replay = [&](const char* name, const char* purpose) {
+    CLI::App* command = app.add_subcommand(name, purpose);
+    command->add_option("JOB", batch.job, "The job's JSON file")->required();
+    command->add_option("--epoch", batch.epoch, "Default: 0")->check(CLI::NonNegativeNumber);
+    command->add_option("--step", batch.step, "Within the epoch (default: 0)")
+        ->check(CLI::NonNegativeNumber);
+    command->add_option("--rank", batch.rank, "Default: the job's")->check(CLI::NonNegativeNumber);
+    return command;
+  };
+  add_replay("explain", "List one batch's samples and all that was drawn for them")->callback([&] {
+    Explain(batch);
+  });
+  std::string sheet = "preview.png";
+  CLI::App* preview = add_replay("preview", "Draw one batch as a contact sheet");
+  preview->add_option("--output", sheet, "The PNG to write (default: preview.png)");
+  preview->callback([&] { Preview(batch, sheet); });
+
   // Seedfeed's own processes start each other with these. They are not part of the interface.
   CLI::App* serve_one = app.add_subcommand("private")->group("");
-  serve_one->add_option("--workers", workers);
-  serve_one->callback([&] { ServePrivate(workers); });
-  app.add_subcommand("worker")->group("")->callback(RunNativeWorker);
+  serve_one->add_option("--workers", daemon.workers);
+  serve_one->add_option("--cache", daemon.cache_bytes);
+  serve_one->callback([&] { ServePrivate(daemon); });
+  app.add_subcommand("worker")->group("")->callback([] { RunNativeWorker(false); });
+  app.add_subcommand("caching-worker")->group("")->callback([] { RunNativeWorker(true); });
   app.add_subcommand("scanner")->group("")->callback(RunScanner);
 
   CLI11_PARSE(app, argc, argv);

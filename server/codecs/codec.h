@@ -23,9 +23,13 @@ class Codec {
   // `file` and `arena` must last until Decode has returned.
   virtual Header Open(Bytes file, Arena& arena) = 0;
   virtual Image Decode(const Box& box) = 0;
+  // False if the decode has had to get over a fault, so that another crop might not agree with it.
+  virtual bool clean() const { return true; }
 };
 
 std::unique_ptr<Codec> MakeJpegCodec();
 std::unique_ptr<Codec> MakePngCodec();
+std::unique_ptr<Codec> MakeWebpCodec();
+std::unique_ptr<Codec> MakeBmpCodec();
 
 }  // namespace seedfeed

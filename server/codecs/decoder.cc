@@ -51,6 +51,8 @@ Codec& Decoder::CodecFor(Bytes file) {
   const std::string_view format = FormatOf(file);
   if (format == "JPEG") return *jpeg_;
   if (format == "PNG") return *png_;
+  if (format == "WebP") return *webp_;
+  if (format == "BMP") return *bmp_;
   Fail<BadSample>(
       "the file is in {} format, which Seedfeed cannot decode; convert it to JPEG or PNG", format);
 }

@@ -16,12 +16,15 @@ class Decoder : public Picture {
   Size size() const override { return orientation_.Upright(stored_); }
   int channels() const override { return 3; }
   Image Read(const Box& box) override;
+  bool clean() const { return codec_->clean(); }
 
  private:
   Codec& CodecFor(Bytes file);
 
   std::unique_ptr<Codec> jpeg_ = MakeJpegCodec();
   std::unique_ptr<Codec> png_ = MakePngCodec();
+  std::unique_ptr<Codec> webp_ = MakeWebpCodec();
+  std::unique_ptr<Codec> bmp_ = MakeBmpCodec();
   Codec* codec_ = nullptr;
   Arena* arena_ = nullptr;
   Size stored_;

@@ -57,6 +57,7 @@ class JpegCodec : public Codec {
     source_.next_input_byte = file.data();
     source_.bytes_in_buffer = file.size();
     source_.ran_out = false;
+    errors_.num_warnings = 0;
     ends_properly_ = file.size() >= 2 && std::ranges::equal(file.last(2), kEndOfImage);
     jpeg_read_header(&decoder_, TRUE);
 
@@ -102,6 +103,8 @@ class JpegCodec : public Codec {
     return image.Crop({0, box.left - static_cast<int>(left), box.height, box.width});
   }
 
+  bool clean() const override { return errors_.num_warnings == 0; }
+
  private:
   struct Source : jpeg_source_mgr {
     bool ran_out;
@@ -130,7 +133,9 @@ class JpegCodec : public Codec {
 
   // Like Pillow, this accepts what libjpeg can recover from, unless the file has ended early.
   static void OnWarning(j_common_ptr decoder, int level) {
-    if (level < 0 && RanOut(decoder)) Truncated();
+    if (level >= 0) return;
+    if (RanOut(decoder)) Truncated();
+    ++decoder->err->num_warnings;
   }
 
   // A file that lacks only its end marker is whole. If more is missing, a warning follows.

@@ -4,13 +4,18 @@
 #include <spdlog/spdlog.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #include <csignal>
+#include <random>
 
 #include "common/base/fail.h"
 #include "common/base/limits.h"
+#include "common/base/machine.h"
 #include "server/coordinator/listener.h"
 #include "server/coordinator/session.h"
+#include "server/sources/cache.h"
 
 namespace seedfeed {
 namespace {
@@ -27,18 +32,6 @@ void PrepareProcess(spdlog::level::level_enum level) {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-// What every daemon has, in the order in which it must be built.
-struct Core {
-  explicit Core(uint32_t workers)
-      : pool(loop, children, launcher, workers, Scheduler::kMaxTaskRows) {}
-
-  EventLoop loop;
-  Children children{loop};
-  NativeLauncher launcher;
-  WorkerPool pool;
-  Session::Daemon daemon{loop, children, pool};
-};
-
 void Refuse(Fd client, const std::string& why) {
   spdlog::warn("refusing a client: {}", why);
   proto::ToClient last_word;
@@ -46,45 +39,116 @@ void Refuse(Fd client, const std::string& why) {
   Wire(std::move(client)).Send(last_word);
 }
 
-}  // namespace
-
-void ServeShared(const std::filesystem::path& socket, uint32_t workers) {
-  PrepareProcess(spdlog::level::info);
-  Core core(workers);
-  const auto stopping = core.loop.OnSignal({SIGTERM, SIGINT}, [&] { core.loop.Stop(); });
-  Listener listener(socket);
-  std::map<uint64_t, Session> sessions;
-  uint64_t next_id = 0;
-  const auto accepting = core.loop.OnReadable(listener.fd(), [&] {
-    bool starved = false;
-    Fd client = listener.Accept(starved);
-    if (!client) return;
-    try {
-      if (starved) Fail("the daemon is out of descriptors; raise its limit with `ulimit -n`");
-      CheckPeerUser(client);
-      Limits::Get().connections.Check("the number of connections", sessions.size() + 1);
-    } catch (const Error& error) {
-      return Refuse(std::move(client), error.what());
-    }
-    const uint64_t id = next_id++;
-    sessions.try_emplace(id, core.daemon, std::move(client), [&, id] {
-      sessions.erase(id);
-      core.pool.Dispatch();  // The job may have been holding its turn.
-    });
-  });
-  spdlog::info("serving {} with {} workers", socket.native(), workers);
-  core.loop.Run();
+// Tells systemd that clients may now connect.
+void NotifyReady() {
+  const char* variable = std::getenv("NOTIFY_SOCKET");
+  if (variable == nullptr) return;
+  std::string name = variable;
+  if (name.starts_with('@')) name[0] = '\0';
+  const sockaddr_un address = SocketAddress(name);
+  const Fd channel(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  constexpr std::string_view kReady = "READY=1";
+  if (sendto(channel.get(), kReady.data(), kReady.size(), 0,
+             reinterpret_cast<const sockaddr*>(&address),
+             offsetof(sockaddr_un, sun_path) + name.size()) < 0) {
+    spdlog::warn("cannot tell NOTIFY_SOCKET that the daemon is ready: {}", std::strerror(errno));
+  }
 }
 
-void ServePrivate(uint32_t workers) {
+// What every daemon has, in the order in which it must be built.
+class Core {
+ public:
+  Core(const DaemonOptions& options, std::string socket)
+      : socket_(std::move(socket)),
+        cache_(options.cache_bytes > 0 ? ImageCache::Create(options.cache_bytes) : nullptr),
+        pool_(loop_, children_, launcher_, options.workers, Job::kMaxTaskSamples) {}
+
+  EventLoop& loop() { return loop_; }
+
+  [[nodiscard]] EventLoop::Subscription Accept(Listener& listener, bool onlookers) {
+    return loop_.OnReadable(listener.fd(), [this, &listener, onlookers] {
+      bool starved = false;
+      Fd client = listener.Accept(starved);
+      if (!client) return;
+      try {
+        if (starved) Fail("the daemon is out of descriptors; raise its limit with `ulimit -n`");
+        CheckPeerUser(client);
+        Limits::Get().connections.Check("the number of connections", sessions_.size() + 1);
+      } catch (const Error& error) {
+        return Refuse(std::move(client), error.what());
+      }
+      Serve(std::move(client), onlookers, [] {});
+    });
+  }
+
+  void Serve(Fd client, bool onlooker, const EventLoop::Callback& on_end) {
+    const uint64_t id = next_id_++;
+    sessions_.try_emplace(id, daemon_, std::move(client), onlooker, [this, id, on_end] {
+      sessions_.erase(id);
+      pool_.Dispatch();  // The job may have been holding its turn.
+      on_end();
+    });
+  }
+
+ private:
+  proto::Status Status(bool all_jobs) const {
+    proto::Status status;
+    status.set_release(SEEDFEED_VERSION);
+    status.set_daemon_pid(getpid());
+    status.set_socket(socket_);
+    for (const pid_t pid : pool_.pids()) status.add_worker_pids(pid);
+    status.set_worker_restarts(pool_.restarts());
+    std::optional<ImageCache> cache;
+    if (cache_) cache.emplace(cache_);
+    status.set_cache_bytes(cache ? static_cast<double>(cache->budget()) : 0);
+    status.set_cache_used_bytes(cache ? static_cast<double>(cache->used()) : 0);
+    status.set_cached_images(cache ? static_cast<double>(cache->images()) : 0);
+    status.set_shelf_bytes(static_cast<double>(commons_.shelves.bytes()));
+    if (!all_jobs) return status;
+    for (const auto& [id, session] : sessions_) session.Report(status);
+    return status;
+  }
+
+  std::string socket_;
+  EventLoop loop_;
+  Children children_{loop_};
+  SharedFd cache_;
+  NativeLauncher launcher_{cache_};
+  WorkerPool pool_;
+  Commons commons_{loop_};
+  Session::Daemon daemon_{commons_, children_, pool_, UsableCores(),
+                          [this](bool all_jobs) { return Status(all_jobs); }};
+  std::map<uint64_t, Session> sessions_;
+  uint64_t next_id_ = 0;
+  // Containers that share a network can have the same pids.
+  Listener status_listener_{
+      fmt::format("{}{}{}-{:x}", '\0', StatusSocketPrefix(), getpid(), std::random_device()())};
+  EventLoop::Subscription onlookers_ = Accept(status_listener_, true);
+};
+
+}  // namespace
+
+void ServeShared(const std::filesystem::path& socket, const DaemonOptions& options) {
+  PrepareProcess(spdlog::level::info);
+  Core core(options, std::filesystem::absolute(socket));
+  const auto stopping = core.loop().OnSignal({SIGTERM, SIGINT}, [&] { core.loop().Stop(); });
+  Listener listener(socket);
+  const auto accepting = core.Accept(listener, false);
+  spdlog::info("serving {} with {} workers", socket.native(), options.workers);
+  NotifyReady();
+  core.loop().Run();
+}
+
+void ServePrivate(const DaemonOptions& options) {
   PrepareProcess(spdlog::level::warn);
   // A job scheduler signals every process of a job, and the trainer may want to finish its step.
   for (const int signal : {SIGINT, SIGHUP, SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
   Fd socket = PassedFd(0);
-  Core core(workers);
-  const auto stopping = core.loop.OnSignal({SIGTERM}, [&] { core.loop.Stop(); });
-  const Session session(core.daemon, std::move(socket), [&] { core.loop.Stop(); });
-  core.loop.Run();
+  Core core(options, "");
+  const auto stop = [&] { core.loop().Stop(); };
+  const auto stopping = core.loop().OnSignal({SIGTERM}, stop);
+  core.Serve(std::move(socket), false, stop);
+  core.loop().Run();
 }
 
 }  // namespace seedfeed

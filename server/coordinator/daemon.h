@@ -5,10 +5,15 @@
 
 namespace seedfeed {
 
+struct DaemonOptions {
+  uint32_t workers = 0;
+  uint64_t cache_bytes = 0;
+};
+
 // Serves any number of clients until SIGTERM or SIGINT.
-void ServeShared(const std::filesystem::path& socket, uint32_t workers);
+void ServeShared(const std::filesystem::path& socket, const DaemonOptions& options);
 
 // Serves the one client whose socket this process was started with, until that client goes.
-void ServePrivate(uint32_t workers);
+void ServePrivate(const DaemonOptions& options);
 
 }  // namespace seedfeed

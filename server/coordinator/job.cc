@@ -1,6 +1,7 @@
 #include "server/coordinator/job.h"
 
 #include "common/base/fail.h"
+#include "common/base/hash.h"
 #include "common/base/job.h"
 #include "common/base/limits.h"
 
@@ -19,22 +20,44 @@ uint64_t DefaultPrefetch(uint64_t batch_bytes, uint64_t batch_size, uint64_t wor
   return std::clamp<uint64_t>(workers * 8 / batch_size, by_size, kMaxPrefetch);
 }
 
+// The same for jobs whose batches are the same, given the same seed and samples.
+// Rank and timeout count too: another rank never wants a batch, and a wait must end as its own
+// would.
+std::string Identity(const proto::Open& open) {
+  const proto::Job& job = open.job();
+  return fmt::format("{} {} {} {} {} {} {}", open.catalog().fingerprint(), open.subset_hash(),
+                     job.batch_size(), job.rank(), job.on_error(), job.timeout(),
+                     job.source().SerializeAsString());
+}
+
+Shelf::Key KeyOf(const RequestRecord& request, std::span<const Sample> samples) {
+  const XXH128_hash_t hash = XXH3_128bits_withSeed(
+      samples.data(), samples.size_bytes(),
+      Hash().Number(request.seed).Number(request.epoch).Number(request.valid_rows).value());
+  return {hash.low64, hash.high64};
+}
+
 }  // namespace
 
-Job::Job(EventLoop& loop, WorkerPool& pool, const proto::Open& open, Fds segments,
-         uint64_t memory_in_use, OnFault on_fault)
-    : pool_(pool),
+Job::Job(Commons& commons, WorkerPool& pool, const proto::Open& open, Fds segments,
+         Account& account, OnFault on_fault)
+    : commons_(commons),
+      pool_(pool),
+      account_(account),
       open_(open),
       segments_(std::move(segments)),
       on_fault_(std::move(on_fault)),
-      plan_(Checked(open.job()), open.samples()) {
+      plan_(Checked(open.job()), open.samples(),
+            std::span(open.mix_sizes().data(), open.mix_sizes().size())) {
   open_.mutable_catalog()->clear_classes();
   if (!open.has_python()) {
     if (pool.size() == 0) Fail("this daemon has no native workers");
-    dataset_.emplace(open, segments_);
-    *opened_.mutable_fields() = DeliveredFields(open.job().source(), open.catalog());
+    *opened_.mutable_fields() = native_.emplace(open, segments_).fields();
   }
-  SizeSlots(memory_in_use);
+  SizeSlots();
+  if (native_)
+    shelf_ = commons.shelves.For(fmt::format("{} {}", opened_.slot_bytes(), Identity(open_)),
+                                 opened_.slot_bytes());
   slots_ = MakeSegment("seedfeed-slots", opened_.slots() * opened_.slot_bytes());
   slot_taken_.resize(opened_.slots());
   const uint64_t largest_request = sizeof(RequestRecord) + open.job().batch_size() * sizeof(Sample);
@@ -42,22 +65,35 @@ Job::Job(EventLoop& loop, WorkerPool& pool, const proto::Open& open, Fds segment
       Duplex::Create(std::max(opened_.slots() * RingBytes(sizeof(ReadyRecord) + kMaxErrorBytes),
                               2 * RingBytes(largest_request)),
                      client_fds_);
-  listening_ = loop.OnReadable(duplex_->doorbell(), [this] { ReadRequests(); });
+  listening_ = commons.loop.OnReadable(duplex_->doorbell(), [this] { ReadRequests(); });
   const std::chrono::duration<double> timeout(open.job().timeout());
-  id_ = pool.Add(
-      *this, {.splittable = dataset_.has_value(), .timeout = std::chrono::ceil<Duration>(timeout)});
+  // A task of mixed rows loads one more than it makes.
+  id_ = pool.Add(*this, {.splittable = native_.has_value(),
+                         .timeout = std::chrono::ceil<Duration>(timeout),
+                         .least_rows = native_ && native_->mixes() ? 32U : 1U});
+  if (shelf_) shelf_->Join(this, std::nullopt);
+  commons.prefetch_bytes += memory_;
+  account.prefetch_bytes = memory_;
+  account.source = native_ ? DescribeSource(open.job().source()) : "";
 }
 
-Job::~Job() { pool_.Remove(id_); }
+Job::~Job() {
+  pool_.Remove(id_);
+  commons_.prefetch_bytes -= memory_;
+  if (shelf_) shelf_->Leave(this);
+  for (auto& [id, batch] : batches_) batch.waiter.reset();
+  for (auto& [id, batch] : batches_) Job::Complete(id, false);
+}
 
-void Job::SizeSlots(uint64_t memory_in_use) {
+void Job::SizeSlots() {
+  const uint64_t memory_in_use = commons_.prefetch_bytes;
   const Limits& limits = Limits::Get();
   const proto::Job& job = open_.job();
   uint64_t bytes = limits.batch_bytes.value();  // A Python batch's size is not known ahead.
   uint64_t prefetch =
       job.has_prefetch() ? job.prefetch() : std::min(2 * pool_.size(), kMaxPrefetch);
-  if (dataset_) {
-    bytes = dataset_->layout().Bytes(job.batch_size());
+  if (native_) {
+    bytes = native_->layout().Bytes(job.batch_size());
     limits.batch_bytes.Check("the size of a batch in bytes", bytes);
     if (!job.has_prefetch()) {
       const uint64_t room = (limits.prefetch_bytes.value() - memory_in_use) / bytes;
@@ -98,7 +134,10 @@ void Job::ReadRequests() {
 
 void Job::Accept(const Record& record) {
   const auto request = record.head<RequestRecord>();
-  if (request.kind == RequestKind::kCancel) return pool_.scheduler().Cancel(id_, request.batch);
+  if (request.kind == RequestKind::kCancel) {
+    to_read_ahead_.clear();
+    return pool_.scheduler().Cancel(id_, request.batch);
+  }
   if (request.slot >= slot_taken_.size() || slot_taken_[request.slot] ||
       batches_.contains(request.batch)) {
     Fail("the client asked for a batch in slot {}, which is not free", request.slot);
@@ -117,33 +156,88 @@ void Job::Accept(const Record& record) {
   pool_.scheduler().Submit(id_, request.batch, static_cast<uint32_t>(batch.samples.size()),
                            request.kind == RequestKind::kUrgent);
   batches_.emplace(request.batch, std::move(batch));
+  if (shelf_) Place(request.batch);
+}
+
+void Job::Place(BatchId id) {
+  Batch& batch = batches_.at(id);
+  shelf_->Join(this, batch.request.seed);
+  Scheduler::Work work = Scheduler::Work::kMake;
+  if (shelf_->shared()) {
+    const Shelf::Key key = KeyOf(batch.request, batch.samples);
+    if (const std::shared_ptr<Shelf::Entry> found = shelf_->Find(key); !found) {
+      batch.shelved = shelf_->Start(key, batch.request.seed);
+      if (batch.shelved) batch.sharing = Sharing::kLead;
+    } else if (found->state == Shelf::Entry::kReady) {
+      batch.shelved = found;
+      batch.sharing = Sharing::kFollow;
+      work = Scheduler::Work::kCopy;
+      ++account_.shared_batches;
+    } else if (batch.request.kind != RequestKind::kUrgent) {
+      batch.waiter = std::make_shared<Shelf::Waiter>([this, id] { Place(id); });
+      found->waiters.push_back(batch.waiter);
+      work = Scheduler::Work::kHold;
+    }
+  }
+  pool_.scheduler().SetWork(id_, id, work);
+  if (work == Scheduler::Work::kMake && cold_tasks_left_ > 0) {
+    to_read_ahead_.insert(to_read_ahead_.end(), batch.samples.begin(), batch.samples.end());
+  }
 }
 
 Fds Job::Introduce(proto::AddJob& message) const {
   message.set_slot_bytes(opened_.slot_bytes());
-  if (dataset_) message.set_open(open_.SerializeAsString());
   Fds fds{slots_};
+  if (native_) {
+    message.set_open(open_.SerializeAsString());
+    message.set_shelf(true);
+    fds.push_back(shelf_->segment());
+  }
   fds.insert(fds.end(), segments_.begin(), segments_.end());
   return fds;
 }
 
-std::span<const Sample> Job::Describe(BatchId batch, TaskRecord& record) const {
-  const auto& [request, samples] = batches_.at(batch);
-  record.seed = request.seed;
-  record.epoch = request.epoch;
-  record.slot = request.slot;
-  record.batch_rows = static_cast<uint32_t>(samples.size());
-  record.valid_rows = request.valid_rows;
-  return samples;
+std::shared_ptr<void> Job::Describe(BatchId id, TaskRecord& record, std::vector<Sample>& samples) {
+  const Batch& batch = batches_.at(id);
+  record.seed = batch.request.seed;
+  record.epoch = batch.request.epoch;
+  record.slot = batch.request.slot;
+  record.batch_rows = static_cast<uint32_t>(batch.samples.size());
+  record.valid_rows = batch.request.valid_rows;
+  record.sharing = batch.sharing;
+  record.shelf_slot = batch.shelved ? batch.shelved->slot : 0;
+  record.first = batch.samples[0];
+  record.before = batch.samples[(record.first_row + record.batch_rows - 1) % record.batch_rows];
+  const auto first = batch.samples.begin() + record.first_row;
+  samples.assign(first, first + record.rows);
+  // Twice as many as it makes, so that reading pulls ahead as far as the batches asked for.
+  const auto ahead =
+      to_read_ahead_.begin() + std::min<ptrdiff_t>(std::ssize(to_read_ahead_), 2 * record.rows);
+  samples.insert(samples.end(), to_read_ahead_.begin(), ahead);
+  to_read_ahead_.erase(to_read_ahead_.begin(), ahead);
+  return batch.shelved;
+}
+
+void Job::Charge(const Tally& tally) {
+  account_.tally.Add(tally);
+  cold_tasks_left_ = tally.blocks_read > 0 ? kColdTasks : std::max(cold_tasks_left_ - 1, 0);
+}
+
+void Job::Complete(BatchId id, bool whole) {
+  Batch& batch = batches_.at(id);
+  batch.waiter.reset();
+  const std::shared_ptr<Shelf::Entry> entry = std::move(batch.shelved);
+  if (entry && batch.sharing == Sharing::kLead) entry->Settle(whole);
 }
 
 std::string Job::Name(BatchId batch, uint32_t row) const {
-  const auto& [request, samples] = batches_.at(batch);
-  if (row == kNoRow) {
+  const RequestRecord& request = batches_.at(batch).request;
+  const std::vector<Sample>& samples = batches_.at(batch).samples;
+  if (row >= samples.size()) {
     return fmt::format("the batch at position {} of epoch {}", request.position, request.epoch);
   }
   try {
-    if (dataset_) return dataset_->Name(samples[row].index);
+    if (native_) return native_->dataset().Name(samples[row].index);
   } catch (const Error& error) {
     return error.what();
   }
@@ -153,6 +247,9 @@ std::string Job::Name(BatchId batch, uint32_t row) const {
 void Job::Deliver(BatchId batch, const Scheduler::Result& result) {
   const auto done = batches_.extract(batch);
   slot_taken_[done.mapped().request.slot] = false;
+  if (result.outcome == Outcome::kFailed) ++account_.failed_batches;
+  if (!native_ && result.outcome == Outcome::kOk)
+    account_.prefetch_bytes = result.bytes * opened_.prefetch();
   const ReadyRecord ready{batch, result.bytes, static_cast<uint32_t>(done.mapped().samples.size()),
                           result.outcome};
   const std::string_view error = std::string_view(result.error).substr(0, kMaxErrorBytes);

@@ -6,10 +6,19 @@
 #include <optional>
 
 #include "common/stream/plan.h"
+#include "server/coordinator/report.h"
+#include "server/coordinator/shelf.h"
 #include "server/coordinator/worker_pool.h"
-#include "server/sources/dataset.h"
+#include "server/sources/batch_filler.h"
 
 namespace seedfeed {
+
+// What the jobs of one daemon have in common.
+struct Commons {
+  EventLoop& loop;
+  Shelves shelves = {};
+  uint64_t prefetch_bytes = 0;
+};
 
 // One client's open job: its rings and slots, and the batches that it has asked for.
 // All that comes from the client is untrusted.
@@ -18,41 +27,55 @@ class Job : public WorkerPool::Customer {
   // Must not destroy the job before it returns.
   using OnFault = std::function<void(const std::string&)>;
 
-  // `memory_in_use` is what the daemon's other jobs may prefetch. Throws if the job is refused.
-  Job(EventLoop& loop, WorkerPool& pool, const proto::Open& open, Fds segments,
-      uint64_t memory_in_use, OnFault on_fault);
+  // The most samples that a native job lists for a task: its own, and those to read ahead.
+  static constexpr uint32_t kMaxTaskSamples = 3 * Scheduler::kMaxTaskRows;
+
+  // It adds what it does to `account`. Throws if the job is refused.
+  Job(Commons& commons, WorkerPool& pool, const proto::Open& open, Fds segments, Account& account,
+      OnFault on_fault);
   Job(const Job&) = delete;
   ~Job() override;
 
   // The answer to the Open, and its descriptors. Once only.
   Fds Announce(proto::Opened& opened);
 
-  uint64_t memory() const { return memory_; }
-  Duration busy() const { return busy_; }
+  const TrainerStatus& trainer() const { return duplex_->trainer(); }
 
   Fds Introduce(proto::AddJob& message) const override;
-  std::span<const Sample> Describe(BatchId batch, TaskRecord& record) const override;
+  std::shared_ptr<void> Describe(BatchId batch, TaskRecord& record,
+                                 std::vector<Sample>& samples) override;
   std::string Name(BatchId batch, uint32_t row) const override;
+  void Complete(BatchId batch, bool whole) override;
   void Deliver(BatchId batch, const Scheduler::Result& result) override;
-  void Charge(Duration busy) override { busy_ += std::min<Duration>(busy, std::chrono::hours(24)); }
+  void Charge(const Tally& tally) override;
   void Abort(const std::string& fault) override;
 
  private:
   struct Batch {
     RequestRecord request;
     std::vector<Sample> samples;
+    Sharing sharing = Sharing::kAlone;
+    std::shared_ptr<Shelf::Entry> shelved = {};
+    std::shared_ptr<Shelf::Waiter> waiter = {};
   };
 
-  void SizeSlots(uint64_t memory_in_use);
+  // So many tasks must pass with no read from storage before reading ahead stops.
+  static constexpr int kColdTasks = 256;
+
+  void SizeSlots();
+  // Decides whether the batch is made, awaited from another job, or copied.
+  void Place(BatchId id);
   void ReadRequests();
   void Accept(const Record& record);
 
+  Commons& commons_;
   WorkerPool& pool_;
+  Account& account_;
   proto::Open open_;
   Fds segments_;
   OnFault on_fault_;
   Plan plan_;
-  std::optional<Dataset> dataset_;  // Unset for a Python job.
+  std::optional<BatchFiller> native_;  // Unset for a Python job.
   proto::Opened opened_;
   uint64_t memory_ = 0;
   SharedFd slots_;
@@ -60,7 +83,9 @@ class Job : public WorkerPool::Customer {
   std::optional<Duplex> duplex_;
   std::map<BatchId, Batch> batches_;
   std::vector<bool> slot_taken_;
-  Duration busy_{};
+  std::shared_ptr<Shelf> shelf_;
+  std::deque<Sample> to_read_ahead_;
+  int cold_tasks_left_ = kColdTasks;
   EventLoop::Subscription listening_;
   JobId id_ = 0;
 };

@@ -26,9 +26,16 @@ class Launcher {
 
 class NativeLauncher : public Launcher {
  public:
+  // `cache` may be null.
+  explicit NativeLauncher(SharedFd cache) : cache_(std::move(cache)) {}
+
   std::optional<pid_t> Launch(uint32_t /*number*/, Fds fds) override {
-    return SpawnSelf("worker", std::move(fds));
+    if (cache_) fds.push_back(cache_);
+    return SpawnSelf(cache_ ? "caching-worker" : "worker", std::move(fds));
   }
+
+ private:
+  SharedFd cache_;
 };
 
 // Has workers forked by a Python process that did the imports once. It restarts that at need.

@@ -13,6 +13,12 @@ namespace seedfeed {
 Listener::Listener(std::filesystem::path path) : path_(std::move(path)), socket_(UnixSocket()) {
   const sockaddr_un address = SocketAddress(path_);
   const auto* name = reinterpret_cast<const sockaddr*>(&address);
+  if (path_.native().starts_with('\0')) {
+    if (bind(fd(), name, sizeof address) != 0 || listen(fd(), SOMAXCONN) != 0) {
+      FailErrno("cannot listen for requests for the status");
+    }
+    return;
+  }
   // Held until we listen, so that of two daemons that start together one sees the other.
   const Fd folder(
       open(std::filesystem::absolute(path_).parent_path().c_str(), O_RDONLY | O_CLOEXEC));

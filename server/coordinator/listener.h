@@ -12,6 +12,7 @@ namespace seedfeed {
 class Listener {
  public:
   // Takes over a socket that a dead daemon left; refuses a live one, and any other file.
+  // A path that starts with a zero byte is an abstract name, which anyone can open.
   explicit Listener(std::filesystem::path path);
   Listener(const Listener&) = delete;
   ~Listener();

@@ -21,6 +21,8 @@ class Peer {
   Peer(EventLoop& loop, Fd socket, Reader reader, OnEnd on_end);
   Peer(const Peer&) = delete;
 
+  int fd() const { return wire_.fd(); }
+
   // Throws if the other end has left too much unread.
   void Send(const google::protobuf::MessageLite& message, Fds fds = {});
 

@@ -1,6 +1,7 @@
 #include "server/coordinator/scheduler.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace seedfeed {
 namespace {
@@ -16,12 +17,21 @@ constexpr Duration kShortTask = 500us;
 constexpr Duration kSetupGrace = 30s;
 constexpr Duration kOrphanTimeout = 2s;
 
+template <typename T>
+std::optional<T> TakeFirst(std::deque<T>& queue) {
+  if (queue.empty()) return std::nullopt;
+  T first = std::move(queue.front());
+  queue.pop_front();
+  return first;
+}
+
 }  // namespace
 
 void Scheduler::AddJob(JobId job, JobOptions options) { jobs_[job].options = options; }
 
 void Scheduler::RemoveJob(JobId job) {
   jobs_.erase(job);
+  std::erase_if(completions_, [job](const Completion& it) { return it.job == job; });
   std::erase_if(deliveries_, [job](const Delivery& delivery) { return delivery.job == job; });
 }
 
@@ -36,6 +46,10 @@ void Scheduler::Cancel(JobId job, BatchId batch) {
   found->waiting.clear();
   found->result = {.outcome = Outcome::kCancelled};
   Settle(job);
+}
+
+void Scheduler::SetWork(JobId job, BatchId batch, Work work) {
+  if (Batch* found = Find(job, batch)) found->work = work;
 }
 
 void Scheduler::AddWorker(WorkerId worker) { workers_[worker] = {}; }
@@ -75,7 +89,7 @@ void Scheduler::Finish(WorkerId worker, Result result, Duration busy) {
   --running_;
   Batch* batch = Find(task.job, task.batch);
   if (batch == nullptr) return;
-  if (result.outcome == Outcome::kOk) {
+  if (result.outcome == Outcome::kOk && batch->work == Work::kMake) {
     Duration& cost = jobs_.at(task.job).row_cost;
     const Duration measured = std::clamp<Duration>(busy / task.rows, 1ns, 10s);
     cost = cost == Duration() ? measured : (3 * cost + measured) / 4;
@@ -99,7 +113,7 @@ void Scheduler::Lose(WorkerId worker, uint32_t row, const std::string& error) {
     if (&task == &tasks.front() && ++batch->deaths[place] >= kMaxDeaths) {
       Record(*batch, task.first_row, {.outcome = Outcome::kFailed, .error = error});
     } else if (batch->result.outcome != Outcome::kCancelled && task.first_row < batch->failed_row) {
-      batch->waiting.push_front({task.first_row, task.rows});
+      batch->waiting.push_back({task.first_row, task.rows});
     }
     Settle(task.job);
   }
@@ -131,10 +145,13 @@ std::vector<Scheduler::Stall> Scheduler::Tick(Duration elapsed,
   return stalls;
 }
 
-uint32_t Scheduler::TaskRows(const Job& job, uint32_t waiting) {
+uint32_t Scheduler::TaskRows(const Job& job, const Batch& batch) {
+  const uint32_t waiting = batch.waiting.back().count;
   if (!job.options.splittable) return waiting;
+  if (batch.work == Work::kCopy) return std::min(waiting, kMaxTaskRows);
   const int64_t rows = job.row_cost == Duration() ? kFirstTaskRows : kTaskLength / job.row_cost;
-  const auto most = static_cast<uint32_t>(std::clamp<int64_t>(rows, 1, kMaxTaskRows));
+  const auto most =
+      static_cast<uint32_t>(std::clamp<int64_t>(rows, job.options.least_rows, kMaxTaskRows));
   const uint32_t tasks = (waiting + most - 1) / most;
   return (waiting + tasks - 1) / tasks;
 }
@@ -157,17 +174,18 @@ std::optional<Scheduler::Task> Scheduler::Assign() {
   for (size_t tried = 0; tried < jobs_.size(); ++tried, ++turn) {
     if (turn == jobs_.end()) turn = jobs_.begin();
     auto& [id, job] = *turn;
-    const auto batch = std::ranges::find_if(
-        job.batches, [](const Batch& candidate) { return !candidate.waiting.empty(); });
+    const auto batch = std::ranges::find_if(job.batches, [](const Batch& candidate) {
+      return !candidate.waiting.empty() && candidate.work != Work::kHold;
+    });
     if (batch == job.batches.end()) continue;
 
-    Rows& next = batch->waiting.front();
-    const uint32_t rows = TaskRows(job, next.count);
+    Rows& next = batch->waiting.back();
+    const uint32_t rows = TaskRows(job, *batch);
     const std::optional<WorkerId> worker = ChooseWorker(id, job.row_cost * rows);
     if (!worker) return std::nullopt;  // The job keeps its turn until a worker is free.
     const Task task{next_task_++, *worker, id, batch->id, next.first, rows};
     next = {next.first + rows, next.count - rows};
-    if (next.count == 0) batch->waiting.pop_front();
+    if (next.count == 0) batch->waiting.pop_back();
     ++batch->running;
     ++running_;
     workers_.at(*worker).tasks.push_back(task);
@@ -182,6 +200,9 @@ void Scheduler::Settle(JobId job) {
   bool in_turn = true;
   for (auto batch = batches.begin(); batch != batches.end();) {
     const bool cancelled = batch->result.outcome == Outcome::kCancelled;
+    if (batch->done() && !std::exchange(batch->completed, true)) {
+      completions_.push_back({job, batch->id, batch->result.outcome == Outcome::kOk});
+    }
     if (batch->done() && (in_turn || cancelled)) {
       deliveries_.push_back({job, batch->id, std::move(batch->result)});
       batch = batches.erase(batch);
@@ -192,11 +213,8 @@ void Scheduler::Settle(JobId job) {
   }
 }
 
-std::optional<Scheduler::Delivery> Scheduler::Deliver() {
-  if (deliveries_.empty()) return std::nullopt;
-  Delivery delivery = std::move(deliveries_.front());
-  deliveries_.pop_front();
-  return delivery;
-}
+std::optional<Scheduler::Completion> Scheduler::Complete() { return TakeFirst(completions_); }
+
+std::optional<Scheduler::Delivery> Scheduler::Deliver() { return TakeFirst(deliveries_); }
 
 }  // namespace seedfeed

@@ -20,7 +20,8 @@ using WorkerId = uint32_t;
 using Duration = std::chrono::nanoseconds;
 
 // Decides which worker makes which rows, and when a batch is handed over. It does no I/O and reads
-// no clock: its owner reports events, then calls Assign and Deliver until they return nothing.
+// no clock: its owner reports events, then calls Complete, Assign and Deliver until they return
+// nothing.
 //
 // - Every batch is delivered once, unless its job is removed.
 // - A job's batches are delivered in the order submitted, urgent ones first. A cancelled one leaves
@@ -35,8 +36,14 @@ class Scheduler {
   static constexpr uint32_t kMaxTaskRows = 256;  // Of a job that can be split.
 
   struct JobOptions {
-    bool splittable = true;  // Whether several workers may fill one batch.
-    Duration timeout{};      // Zero: never.
+    bool splittable = true;   // Whether several workers may fill one batch.
+    Duration timeout{};       // Zero: never.
+    uint32_t least_rows = 1;  // That it is worth starting a task for.
+  };
+  enum class Work {
+    kMake,
+    kHold,  // Another job is making the batch, and none of it is assigned meanwhile.
+    kCopy,  // It says nothing of what the job's rows cost.
   };
   struct Task {
     uint64_t id;
@@ -56,6 +63,11 @@ class Scheduler {
     BatchId batch;
     Result result;
   };
+  struct Completion {
+    JobId job;
+    BatchId batch;
+    bool whole;
+  };
   struct Stall {
     // kSuspect comes one tick before either of the others, to give time for a stack dump.
     enum Verdict { kSuspect, kKill, kReport };
@@ -71,6 +83,8 @@ class Scheduler {
   void RemoveJob(JobId job);
   void Submit(JobId job, BatchId batch, uint32_t rows, bool urgent);
   void Cancel(JobId job, BatchId batch);
+  // Only while none of the batch has been assigned.
+  void SetWork(JobId job, BatchId batch, Work work);
 
   void AddWorker(WorkerId worker);
   // The worker's oldest task, or null.
@@ -84,6 +98,8 @@ class Scheduler {
   // `status` reads a worker's WorkerStatus; a change in it is progress.
   std::vector<Stall> Tick(Duration elapsed, const std::function<uint64_t(WorkerId)>& status);
 
+  // A batch whose last task has ended. Unlike its delivery, this does not wait for its turn.
+  std::optional<Completion> Complete();
   std::optional<Task> Assign();
   std::optional<Delivery> Deliver();
 
@@ -96,11 +112,13 @@ class Scheduler {
   };
   struct Batch {
     BatchId id;
-    std::deque<Rows> waiting;
+    std::vector<Rows> waiting;  // The next is last.
     uint32_t running = 0;
     Result result = {};
     uint32_t failed_row = kNoRow;  // The lowest failure is the one reported, whatever the timing.
     std::map<uint64_t, int> deaths = {};
+    Work work = Work::kMake;
+    bool completed = false;
 
     bool done() const { return waiting.empty() && running == 0; }
   };
@@ -119,7 +137,7 @@ class Scheduler {
   // The job's batch, or null if the job is gone.
   Batch* Find(JobId job, BatchId batch);
   static void Record(Batch& batch, uint32_t first_row, Result result);
-  static uint32_t TaskRows(const Job& job, uint32_t waiting);
+  static uint32_t TaskRows(const Job& job, const Batch& batch);
   std::optional<WorkerId> ChooseWorker(JobId job, Duration task_cost) const;
   // Queues the deliveries that are now due.
   void Settle(JobId job);
@@ -127,6 +145,7 @@ class Scheduler {
   Duration report_after_;
   std::map<JobId, Job> jobs_;
   std::map<WorkerId, Worker> workers_;
+  std::deque<Completion> completions_;
   std::deque<Delivery> deliveries_;
   JobId last_served_ = 0;
   uint64_t next_task_ = 1;

@@ -7,20 +7,22 @@
 
 namespace seedfeed {
 
-Session::Session(Daemon& daemon, Fd socket, EventLoop::Callback on_end)
+Session::Session(Daemon& daemon, Fd socket, bool onlooker, EventLoop::Callback on_end)
     : daemon_(daemon),
+      loop_(daemon.commons.loop),
       on_end_(std::move(on_end)),
+      onlooker_(onlooker),
+      trainer_pid_(CheckPeerUser(socket)),
       client_(
-          daemon.loop, std::move(socket), [this](Wire& wire) { Read(wire); },
+          loop_, std::move(socket), [this](Wire& wire) { Read(wire); },
           [this](const std::string& fault) { End(fault); }) {}
-
-Session::~Session() { CloseJob(); }
 
 void Session::Read(Wire& wire) {
   proto::ToDaemon message;
   std::optional<Fds> fds = wire.Receive(message);
   if (!fds || ending_) return;
   if (message.has_hello() == greeted_) Fail("a client must say hello first, and once");
+  if (onlooker_ && greeted_ && !message.has_status()) Fail("this socket gives only the status");
   switch (message.kind_case()) {
     case proto::ToDaemon::kHello:
       return Greet(message.hello(), *fds);
@@ -28,8 +30,8 @@ void Session::Read(Wire& wire) {
       return StartScan(message.scan(), 1);
     case proto::ToDaemon::kOpen:
       return Open(message.open(), std::move(*fds));
-    case proto::ToDaemon::kStats:
-      return SendStats();
+    case proto::ToDaemon::kStatus:
+      return SendStatus(message.status().all_jobs());
     case proto::ToDaemon::KIND_NOT_SET:
       Fail("this daemon, Seedfeed {}, does not know the client's request", SEEDFEED_VERSION);
   }
@@ -41,7 +43,7 @@ void Session::Greet(const proto::Hello& hello, const Fds& fds) {
   if (!fds.empty()) {
     // A child that the trainer forked may hold the socket open after the trainer has died.
     trainer_ = fds[0];
-    trainer_exit_ = daemon_.loop.OnReadable(trainer_->get(), [this] { End(""); });
+    trainer_exit_ = loop_.OnReadable(trainer_->get(), [this] { End(""); });
   }
   proto::ToClient reply;
   *reply.mutable_hello() = OwnHello();
@@ -53,7 +55,7 @@ void Session::StartScan(const proto::Source& source, int tries) {
   scanner_ = daemon_.children.Adopt(SpawnSelf("scanner", {Share(std::move(theirs))}), [](int) {});
   const auto answered = std::make_shared<bool>(false);
   scanner_peer_.emplace(
-      daemon_.loop, std::move(ours),
+      loop_, std::move(ours),
       [this, answered](Wire& wire) {
         proto::ToClient reply;
         std::optional<Fds> fds = wire.Receive(reply);
@@ -75,18 +77,11 @@ void Session::StartScan(const proto::Source& source, int tries) {
   scanner_peer_->Send(source);
 }
 
-void Session::CloseJob() {
-  if (job_) {
-    daemon_.memory_in_use -= job_->memory();
-    earlier_busy_ += job_->busy();
-  }
+void Session::Open(const proto::Open& open, Fds fds) {
   if (python_pool_) earlier_restarts_ += python_pool_->restarts();
   job_.reset();
   python_pool_.reset();
-}
-
-void Session::Open(const proto::Open& open, Fds fds) {
-  CloseJob();
+  daemon_.native_pool.Dispatch();  // Another job may have been waiting for this one's batches.
   if (open.has_python()) {
     CheckJob(open.job());
     const uint32_t workers = open.python().workers();
@@ -95,36 +90,39 @@ void Session::Open(const proto::Open& open, Fds fds) {
       Fail("num_workers must be at most {}, not {}", kMaxWorkers, workers);
     }
     if (!template_ || !template_->Runs(open.python())) {
-      template_.emplace(daemon_.loop, daemon_.children, open.python(), fds[1], fds[2]);
+      template_.emplace(loop_, daemon_.children, open.python(), fds[1], fds[2]);
     }
     fds.resize(1);
-    python_pool_.emplace(daemon_.loop, daemon_.children, *template_, workers,
-                         open.job().batch_size());
+    python_pool_.emplace(loop_, daemon_.children, *template_, workers, open.job().batch_size());
   }
-  job_.emplace(daemon_.loop, python_pool_ ? *python_pool_ : daemon_.native_pool, open,
-               std::move(fds), daemon_.memory_in_use,
-               [this](const std::string& fault) { End(fault); });
-  daemon_.memory_in_use += job_->memory();
+  job_.emplace(daemon_.commons, python_pool_ ? *python_pool_ : daemon_.native_pool, open,
+               std::move(fds), account_, [this](const std::string& fault) { End(fault); });
   proto::ToClient reply;
   Fds shared = job_->Announce(*reply.mutable_opened());
   client_.Send(reply, std::move(shared));
 }
 
-void Session::SendStats() {
+void Session::Report(proto::Status& status) const {
+  if (!job_) return;
   const WorkerPool& pool = python_pool_ ? *python_pool_ : daemon_.native_pool;
+  proto::JobStatus& job = *status.add_jobs();
+  job.set_id(client_.fd());
+  job.set_trainer_pid(trainer_pid_);
+  for (const pid_t pid : pool.pids()) job.add_worker_pids(pid);
+  job.set_worker_restarts(earlier_restarts_ + pool.restarts());
+  seedfeed::Report(account_, job_->trainer(), daemon_.cores, job);
+}
+
+void Session::SendStatus(bool all_jobs) {
   proto::ToClient reply;
-  proto::Stats& stats = *reply.mutable_stats();
-  stats.set_daemon_pid(getpid());
-  for (const pid_t pid : pool.pids()) stats.add_worker_pids(pid);
-  stats.set_worker_restarts(earlier_restarts_ + pool.restarts());
-  const std::chrono::duration<double> busy = earlier_busy_ + (job_ ? job_->busy() : Duration());
-  stats.set_worker_seconds(busy.count());
+  *reply.mutable_status() = daemon_.status(all_jobs);
+  if (!all_jobs) Report(*reply.mutable_status());
   client_.Send(reply);
 }
 
 void Session::End(const std::string& fault) {
   if (ending_) return;
-  ending_ = daemon_.loop.After({}, on_end_);
+  ending_ = loop_.After({}, on_end_);
   if (fault.empty()) return;
   spdlog::info("dropping a client: {}", fault);
   proto::ToClient last_word;

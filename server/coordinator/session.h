@@ -12,29 +12,36 @@ namespace seedfeed {
 class Session {
  public:
   struct Daemon {
-    EventLoop& loop;
+    Commons& commons;
     Children& children;
     WorkerPool& native_pool;
-    uint64_t memory_in_use = 0;
+    uint32_t cores;
+    // The status of the daemon, with the jobs of all its sessions if asked.
+    std::function<proto::Status(bool all_jobs)> status;
   };
 
-  // `on_end` runs from the loop, and should destroy the session.
-  Session(Daemon& daemon, Fd socket, EventLoop::Callback on_end);
+  // An onlooker may only ask for the status. `on_end` runs from the loop, and should destroy the
+  // session.
+  Session(Daemon& daemon, Fd socket, bool onlooker, EventLoop::Callback on_end);
   Session(const Session&) = delete;
-  ~Session();
+
+  // Adds this session's job, if it has one.
+  void Report(proto::Status& status) const;
 
  private:
   void Read(Wire& wire);
   void Greet(const proto::Hello& hello, const Fds& fds);
   void StartScan(const proto::Source& source, int tries);
   void Open(const proto::Open& open, Fds fds);
-  void CloseJob();
-  void SendStats();
+  void SendStatus(bool all_jobs);
   // Tells the client the fault, if there is one.
   void End(const std::string& fault);
 
   Daemon& daemon_;
+  EventLoop& loop_;
   EventLoop::Callback on_end_;
+  bool onlooker_;
+  pid_t trainer_pid_;
   Peer client_;
   bool greeted_ = false;
   SharedFd trainer_;
@@ -43,11 +50,11 @@ class Session {
   std::unique_ptr<Children::Child> scanner_;
   std::optional<Peer> scanner_peer_;
 
+  Account account_;
   std::optional<TemplateLauncher> template_;
   std::optional<WorkerPool> python_pool_;
   std::optional<Job> job_;
   uint32_t earlier_restarts_ = 0;
-  Duration earlier_busy_{};
 
   EventLoop::Subscription ending_;
 };

@@ -33,13 +33,13 @@ std::string ReadStack(const Fd& file) {
 }  // namespace
 
 WorkerPool::WorkerPool(EventLoop& loop, Children& children, Launcher& launcher, uint32_t size,
-                       uint32_t max_task_rows)
+                       uint32_t max_task_samples)
     : loop_(loop),
       children_(children),
       launcher_(launcher),
-      ring_bytes_(
-          Scheduler::kMaxTasksPerWorker *
-          RingBytes(sizeof(TaskRecord) + std::max(max_task_rows * sizeof(Sample), kMaxErrorBytes))),
+      ring_bytes_(Scheduler::kMaxTasksPerWorker *
+                  RingBytes(sizeof(TaskRecord) +
+                            std::max(max_task_samples * sizeof(Sample), kMaxErrorBytes))),
       scheduler_(std::chrono::seconds(Limits::Get().stall_seconds.value())),
       workers_(size) {
   for (WorkerId id = 0; id < size; ++id) Launch(id);
@@ -144,6 +144,9 @@ void WorkerPool::Relaunch(WorkerId id) {
 }
 
 void WorkerPool::Dispatch() {
+  while (const std::optional<Scheduler::Completion> it = scheduler_.Complete()) {
+    customers_.at(it->job)->Complete(it->batch, it->whole);
+  }
   while (const std::optional<Scheduler::Task> task = scheduler_.Assign()) {
     try {
       Send(*task);
@@ -171,13 +174,14 @@ void WorkerPool::Introduce(Process& process, JobId job) {
 
 void WorkerPool::Send(const Scheduler::Task& task) {
   Process& process = *workers_[task.worker].process;
-  Introduce(process, task.job);
   TaskRecord record{};
   record.task = task.id;
   record.job = task.job;
   record.first_row = task.first_row;
-  const std::span<const Sample> samples = customers_.at(task.job)->Describe(task.batch, record);
-  if (!process.duplex.Send(record, samples.subspan(task.first_row, task.rows))) {
+  record.rows = task.rows;
+  process.held.push_back(customers_.at(task.job)->Describe(task.batch, record, task_samples_));
+  Introduce(process, task.job);
+  if (!process.duplex.Send(record, std::span<const Sample>(task_samples_))) {
     Fail("it does not read its ring");
   }
 }
@@ -192,8 +196,9 @@ void WorkerPool::Collect(WorkerId id) {
         const Scheduler::Task* task = scheduler_.Current(id);
         if (task == nullptr || task->id != done.task)
           Fail("it answered a task that it was not given");
-        const Duration busy(done.busy_nanoseconds & INT64_MAX);
-        if (customers_.contains(task->job)) customers_[task->job]->Charge(busy);
+        const Duration busy(done.tally.busy_nanoseconds() & INT64_MAX);
+        if (customers_.contains(task->job)) customers_[task->job]->Charge(done.tally);
+        process.held.pop_front();
         scheduler_.Finish(id, {done.outcome, done.bytes, std::string(record->text<DoneRecord>())},
                           busy);
         process.served = true;
@@ -214,8 +219,8 @@ uint32_t WorkerPool::RowOf(WorkerId id) const {
   const Scheduler::Task* task = scheduler_.Current(id);
   const uint64_t status = workers_[id].process->duplex.worker().task_and_row.load();
   const auto row = static_cast<uint32_t>(status);
-  const bool in_task = task != nullptr && status >> 32 == static_cast<uint32_t>(task->id) &&
-                       row - task->first_row < task->rows;
+  const bool in_task =
+      task != nullptr && status >> 32 == static_cast<uint32_t>(task->id) && row < kSettingUp;
   return in_task ? row : kNoRow;
 }
 

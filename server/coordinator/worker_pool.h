@@ -17,24 +17,27 @@ namespace seedfeed {
 // Keeps a number of workers alive, and carries out a Scheduler's decisions on them.
 class WorkerPool {
  public:
-  // A job, as the pool sees it. No method may throw, or call back into the pool.
+  // A job, as the pool sees it. No method may throw, or call Dispatch.
   class Customer {
    public:
     virtual ~Customer() = default;
     // What a worker needs before its first task.
     virtual Fds Introduce(proto::AddJob& message) const = 0;
-    // Fills in the batch's part of `record`, and returns all the batch's samples.
-    virtual std::span<const Sample> Describe(BatchId batch, TaskRecord& record) const = 0;
-    // For messages. `row` may be kNoRow.
+    // Completes a record that has its rows, and lists the samples that follow it. What it returns
+    // is held until the task has ended or its worker is reaped, even if the job goes first.
+    virtual std::shared_ptr<void> Describe(BatchId batch, TaskRecord& record,
+                                           std::vector<Sample>& samples) = 0;
+    // For messages. `row` may be any number.
     virtual std::string Name(BatchId batch, uint32_t row) const = 0;
+    virtual void Complete(BatchId batch, bool whole) = 0;
     virtual void Deliver(BatchId batch, const Scheduler::Result& result) = 0;
-    virtual void Charge(Duration busy) = 0;
+    virtual void Charge(const Tally& tally) = 0;
     virtual void Abort(const std::string& fault) = 0;
   };
 
-  // No task will have more than `max_task_rows`.
+  // No task will list more than `max_task_samples`.
   WorkerPool(EventLoop& loop, Children& children, Launcher& launcher, uint32_t size,
-             uint32_t max_task_rows);
+             uint32_t max_task_samples);
   WorkerPool(const WorkerPool&) = delete;
 
   JobId Add(Customer& customer, Scheduler::JobOptions options);
@@ -58,7 +61,8 @@ class WorkerPool {
     std::unique_ptr<Children::Child> child = {};  // Null until its pid is known.
     EventLoop::Subscription listening = {};
     std::set<JobId> jobs = {};
-    std::string verdict = {};  // Why we killed it, if we did.
+    std::deque<std::shared_ptr<void>> held = {};  // For each of its tasks.
+    std::string verdict = {};                     // Why we killed it, if we did.
     Duration awaited = {};
     Clock::time_point born = Clock::now();
     bool served = false;
@@ -95,6 +99,7 @@ class WorkerPool {
   Duration launch_timeout_{};
   std::vector<Worker> workers_;
   uint32_t restarts_ = 0;
+  std::vector<Sample> task_samples_;
   EventLoop::Subscription tick_;
 };
 

@@ -23,4 +23,10 @@ Image Image::Make(Size size, int channels, Arena& arena) {
           stride};
 }
 
+Image Image::Copy(Arena& arena) const {
+  const Image copy = Make(size(), channels, arena);
+  for (int y = 0; y < height; ++y) std::memcpy(copy.Row(y), Row(y), row_bytes());
+  return copy;
+}
+
 }  // namespace seedfeed

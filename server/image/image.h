@@ -46,6 +46,7 @@ struct Image {
   Image Crop(const Box& box) const {
     return {At(box.top, box.left), box.height, box.width, channels, stride};
   }
+  Image Copy(Arena& arena) const;
 };
 
 // Throws BadSample if the size is empty or past a limit.
@@ -59,6 +60,8 @@ class Picture {
   virtual int channels() const = 0;
   // Equals that crop of the whole. At most once; the caller may change the pixels.
   virtual Image Read(const Box& box) = 0;
+  // In place of Read, for a caller that will not change the pixels.
+  virtual Image Peek(const Box& box) { return Read(box); }
 };
 
 }  // namespace seedfeed

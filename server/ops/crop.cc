@@ -1,4 +1,4 @@
-// RandomCrop and CenterCrop: windows that may reach past the image's edges.
+// RandomCrop, CenterCrop and Pad: windows that may reach past the image's edges.
 #include <algorithm>
 #include <array>
 
@@ -32,26 +32,18 @@ struct Padding {
 class Border {
  public:
   Border() = default;
-  Border(const std::string& mode, const Numbers& fill) : levels_(fill.size()) {
+  Border(const std::string& mode, const Numbers& fill) : fill_(fill) {
     constexpr std::array kNames{"constant", "edge", "reflect", "symmetric"};
     const auto* name = std::ranges::find(kNames, mode);
     if (name == kNames.end()) {
       Fail("padding_mode must be 'constant', 'edge', 'reflect' or 'symmetric', not '{}'", mode);
     }
     mode_ = static_cast<Mode>(name - kNames.begin());
-    for (const int32_t level : fill) {
-      if (level < 0 || level > 255) Fail("fill must be from 0 to 255, not {}", level);
-    }
-    for (int c = 0; c < kMaxChannels && !fill.empty(); ++c) {
-      fill_[c] = static_cast<uint8_t>(fill[c % fill.size()]);
-    }
   }
 
   void Check(const Output& output) const {
     RequireLevels(output);
-    if (levels_ > 1 && levels_ != output.channels) {
-      Fail("fill has {} levels, but the images have {} channels", levels_, output.channels);
-    }
+    fill_.Check(output);
   }
 
   void Cut(Canvas& canvas, const Box& box) const {
@@ -97,8 +89,7 @@ class Border {
   }
 
   Mode mode_ = kConstant;
-  int levels_ = 0;
-  std::array<uint8_t, kMaxChannels> fill_{};
+  Fill fill_;
 };
 
 class RandomCrop : public Op {
@@ -109,7 +100,7 @@ class RandomCrop : public Op {
         pad_if_needed_(spec.pad_if_needed()),
         border_(spec.padding_mode(), spec.fill()) {}
 
-  void Describe(Output& output) const override {
+  void Describe(Output& output) override {
     border_.Check(output);
     output.size = size_;
   }
@@ -127,7 +118,9 @@ class RandomCrop : public Op {
     // What is lacking is padded on both sides, as torchvision does.
     const int top = draws.UpTo(std::abs(down)) + std::min(down, 0) - padding_.top;
     const int left = draws.UpTo(std::abs(across)) + std::min(across, 0) - padding_.left;
-    border_.Cut(canvas, {top, left, size_.height, size_.width});
+    const Box box{top, left, size_.height, size_.width};
+    NoteBox(canvas, "crop", box);
+    border_.Cut(canvas, box);
   }
 
  private:
@@ -141,7 +134,7 @@ class CenterCrop : public Op {
  public:
   explicit CenterCrop(const proto::CenterCrop& spec) : size_(ParseSize(spec.size())) {}
 
-  void Describe(Output& output) const override {
+  void Describe(Output& output) override {
     RequireLevels(output);
     output.size = size_;
   }
@@ -158,7 +151,37 @@ class CenterCrop : public Op {
   Size size_;
 };
 
+class Pad : public Op {
+ public:
+  explicit Pad(const proto::Pad& spec)
+      : padding_(Padding::Parse(spec.padding())), border_(spec.padding_mode(), spec.fill()) {
+    if (spec.padding().empty()) Fail("it needs a padding");
+  }
+
+  void Describe(Output& output) override {
+    border_.Check(output);
+    output.size = Window(output.size).size();
+  }
+
+  void Apply(Canvas& canvas, Draws& /*draws*/) const override {
+    border_.Cut(canvas, Window(canvas.size()));
+  }
+
+ private:
+  Box Window(Size in) const {
+    const Box box{-padding_.top, -padding_.left, in.height + padding_.top + padding_.bottom,
+                  in.width + padding_.left + padding_.right};
+    CheckSize(box.height, box.width);
+    return box;
+  }
+
+  Padding padding_;
+  Border border_;
+};
+
 }  // namespace
+
+std::unique_ptr<Op> MakeOp(const proto::Pad& spec) { return std::make_unique<Pad>(spec); }
 
 std::unique_ptr<Op> MakeOp(const proto::RandomCrop& spec) {
   return std::make_unique<RandomCrop>(spec);

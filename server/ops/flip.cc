@@ -5,22 +5,26 @@ namespace {
 
 class RandomFlip : public Op {
  public:
-  explicit RandomFlip(const proto::RandomFlip& spec) : p_(ParseProbability(spec.p())) {}
+  RandomFlip(const proto::RandomFlip& spec, bool vertical)
+      : p_(ParseProbability(spec.p())), vertical_(vertical) {}
 
-  void Describe(Output& /*output*/) const override {}
+  void Describe(Output& output) override { RequireUnmixed(output); }
 
   void Apply(Canvas& canvas, Draws& draws) const override {
-    if (draws.Unit() < p_) canvas.FlipAcross();
+    if (draws.Unit() >= p_) return;
+    canvas.trace().Note("{}_flip", vertical_ ? "vertical" : "horizontal");
+    vertical_ ? canvas.FlipDown() : canvas.FlipAcross();
   }
 
  private:
   double p_;
+  bool vertical_;
 };
 
 }  // namespace
 
-std::unique_ptr<Op> MakeOp(const proto::RandomFlip& spec) {
-  return std::make_unique<RandomFlip>(spec);
+std::unique_ptr<Op> MakeOp(const proto::RandomFlip& spec, bool vertical) {
+  return std::make_unique<RandomFlip>(spec, vertical);
 }
 
 }  // namespace seedfeed

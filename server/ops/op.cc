@@ -4,6 +4,11 @@
 
 namespace seedfeed {
 
+void NoteBox(const Canvas& canvas, const char* name, const Box& box) {
+  canvas.trace().Note("{}(top={} left={} height={} width={} of {}x{})", name, box.top, box.left,
+                      box.height, box.width, canvas.size().height, canvas.size().width);
+}
+
 Size ParseSize(const google::protobuf::RepeatedField<int32_t>& size) {
   if (size.empty() || size.size() > 2) {
     Fail("size must be one number or [height, width], not {} numbers", size.size());
@@ -30,8 +35,37 @@ Range ParseRange(const char* name, const google::protobuf::RepeatedField<double>
   return {range[0], range[1]};
 }
 
+Fill::Fill(const google::protobuf::RepeatedField<int32_t>& levels) : given_(levels.size()) {
+  for (const int32_t level : levels) {
+    if (level < 0 || level > 255) Fail("fill must be from 0 to 255, not {}", level);
+  }
+  for (int c = 0; c < kMaxChannels && given_ > 0; ++c) {
+    levels_[c] = static_cast<uint8_t>(levels[c % given_]);
+  }
+}
+
+void Fill::Check(const Output& output) const {
+  if (given_ > 1 && given_ != output.channels) {
+    Fail("fill has {} levels, but the images have {} channels", given_, output.channels);
+  }
+}
+
+void RequireUnmixed(const Output& output) {
+  if (output.mixed) Fail("it cannot follow MixUp or CutMix, which work on the finished batch");
+}
+
 void RequireLevels(const Output& output) {
-  if (output.dtype != DType::kUint8) Fail("it works on 8-bit pixels; move it before Normalize");
+  RequireUnmixed(output);
+  if (output.floating()) {
+    Fail("it works on 8-bit pixels; move it before Normalize, ToTensor and ToDtype");
+  }
+}
+
+void RequireGreyOrRgb(const Output& output) {
+  RequireLevels(output);
+  if (output.channels != 1 && output.channels != 3) {
+    Fail("it needs images of 1 or 3 channels, not {}", output.channels);
+  }
 }
 
 }  // namespace seedfeed

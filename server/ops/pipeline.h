@@ -1,31 +1,39 @@
 #pragma once
 
-#include <memory>
-#include <vector>
+#include <string>
 
 #include "server/ops/op.h"
 
 namespace seedfeed {
+
+using OpSpecs = google::protobuf::RepeatedPtrField<proto::Op>;
 
 // A job's ops, checked and ready to run.
 class Pipeline {
  public:
   // `first` is the size of the dataset's first image, which settles the output's if no op does.
   // Throws, naming the op, if one has a bad argument or place.
-  Pipeline(const google::protobuf::RepeatedPtrField<proto::Op>& ops, Size first, int channels);
+  Pipeline(const OpSpecs& ops, Size first, int channels, uint64_t classes = 0);
 
   const Output& output() const { return output_; }
+  // What Run writes: the output's type, but float32 for floats that are yet to be mixed.
+  DType row_dtype() const;
+  // Equal for pipelines that mix rows alike; empty if rows are not mixed.
+  const std::string& mixing() const { return mixing_; }
 
   // Writes one sample to `out`.
-  void Run(Picture& picture, const Key& key, Arena& arena, std::byte* out) const;
+  void Run(Picture& picture, const Key& key, Arena& arena, Trace& trace, std::byte* out) const;
+
+  // These require output().mixed.
+  Blend ChooseBlend(const Key& first_row, Trace& trace) const;
+  // Writes the image that two of Run's make.
+  void Mix(const Blend& blend, const std::byte* own, const std::byte* before, Arena& arena,
+           std::byte* out) const;
 
  private:
-  struct Step {
-    std::unique_ptr<Op> op;
-    uint64_t purpose;
-  };
-
-  std::vector<Step> steps_;
+  Steps steps_;
+  Step mix_step_{};
+  std::string mixing_;
   Output output_;
 };
 

@@ -20,7 +20,7 @@ class Resize : public Op {
     }
   }
 
-  void Describe(Output& output) const override {
+  void Describe(Output& output) override {
     RequireLevels(output);
     output.size = Target(output.size);
   }
@@ -64,13 +64,15 @@ class RandomResizedCrop : public Op {
         ratio_(ParseRange("ratio", spec.ratio(), {3.0 / 4, 4.0 / 3}, {1e-6, 1e6})),
         log_ratio_{Log(ratio_.low), Log(ratio_.high)} {}
 
-  void Describe(Output& output) const override {
+  void Describe(Output& output) override {
     RequireLevels(output);
     output.size = size_;
   }
 
   void Apply(Canvas& canvas, Draws& draws) const override {
-    canvas.Crop(Choose(canvas.size(), draws));
+    const Box box = Choose(canvas.size(), draws);
+    NoteBox(canvas, "crop", box);
+    canvas.Crop(box);
     canvas.Resize(size_, filter_);
   }
 

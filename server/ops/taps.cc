@@ -2,11 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "common/base/fail.h"
 
 namespace seedfeed {
 namespace {
+
+// Without SSE4.1, std::floor is a slow call.
+int Floor(double x) {
+  const auto whole = static_cast<int>(x);
+  return whole > x ? whole - 1 : whole;
+}
 
 // The real-valued filter of one axis (docs/stream.md, "Resizing").
 class Axis {
@@ -41,8 +48,8 @@ class Axis {
 
  private:
   double Center(int i) const { return (i + 0.5) * scale_; }
-  int Low(int i) const { return static_cast<int>(std::floor(Center(i) - support_ + 0.5)); }
-  int High(int i) const { return static_cast<int>(std::floor(Center(i) + support_ + 0.5)); }
+  int Low(int i) const { return Floor(Center(i) - support_ + 0.5); }
+  int High(int i) const { return Floor(Center(i) + support_ + 0.5); }
 
   double Kernel(int i, int input) const {
     const double x = std::abs((input + 0.5 - Center(i)) / stretch_);
@@ -58,6 +65,31 @@ class Axis {
   double stretch_;
   double support_;
 };
+
+// Makes room for the outputs and the count that `taps` has, with every weight zero.
+void Allocate(Taps& taps, Arena& arena) {
+  taps.count += taps.count % 2;
+  const size_t padded = (static_cast<size_t>(taps.outputs) + 3) / 4 * 4;
+  taps.start = arena.Make<int32_t>(padded);
+  taps.weights = arena.Make<int16_t>(padded * taps.count);
+  std::ranges::fill(taps.start, 0);
+  std::ranges::fill(taps.weights, 0);
+}
+
+// Gives output `place` the weights whose running sums are `sums`, from input `low` on.
+void Weigh(Taps& taps, size_t place, int low, std::span<const double> sums) {
+  // Moved left where the padding would reach past the inputs.
+  const int start = std::max(std::min(low, taps.inputs - taps.count), 0);
+  taps.start[place] = start;
+  int16_t* weights = &taps.weights[place * taps.count + (low - start)];
+  // Rounding the running sum keeps the total exact, so a flat image stays flat at any scale.
+  int before = 0;
+  for (const double sum : sums) {
+    const int upto = Floor(sum / sums.back() * (1 << kWeightBits) + 0.5);
+    *weights++ = static_cast<int16_t>(upto - before);
+    before = upto;
+  }
+}
 
 }  // namespace
 
@@ -80,31 +112,34 @@ Taps Taps::Make(int in, int out, int first, int outputs, bool flip, Filter filte
     reaches[i] = axis.Reach(first + i);
     taps.count = std::max(taps.count, reaches[i].second - reaches[i].first);
   }
-  taps.count += taps.count % 2;
-
-  const size_t padded = (static_cast<size_t>(outputs) + 3) / 4 * 4;
-  taps.start = arena.Make<int32_t>(padded);
-  taps.weights = arena.Make<int16_t>(padded * taps.count);
-  std::ranges::fill(taps.start, 0);
-  std::ranges::fill(taps.weights, 0);
+  Allocate(taps, arena);
   const std::span<double> sums = arena.Make<double>(taps.count);
   for (int i = 0; i < outputs; ++i) {
     const auto [low, high] = reaches[i];
     double total = 0;
     for (int x = low; x < high; ++x) sums[x - low] = total += axis.Weight(first + i, x);
+    Weigh(taps, flip ? outputs - 1 - i : i, low - taps.first_input, sums.first(high - low));
+  }
+  return taps;
+}
 
-    // Moved left where the padding would reach past the inputs.
-    const int start = std::max(std::min(low - taps.first_input, taps.inputs - taps.count), 0);
-    const size_t place = flip ? outputs - 1 - i : i;
-    taps.start[place] = start;
-    int16_t* weights = &taps.weights[place * taps.count + (low - taps.first_input - start)];
-    // Rounding the running sum keeps the total exact, so a flat image stays flat at any scale.
-    int before = 0;
-    for (int k = 0; k < high - low; ++k) {
-      const auto upto = static_cast<int>(std::floor(sums[k] / total * (1 << kWeightBits) + 0.5));
-      weights[k] = static_cast<int16_t>(upto - before);
-      before = upto;
+Taps Taps::Convolution(int length, std::span<const double> kernel, Arena& arena) {
+  Taps taps;
+  taps.inputs = taps.outputs = length;
+  taps.count = static_cast<int>(kernel.size());
+  const int radius = taps.count / 2;
+  Allocate(taps, arena);
+  const std::span<double> room = arena.Make<double>(kernel.size());
+  for (int i = 0; i < length; ++i) {
+    const int low = std::max(i - radius, 0);
+    const std::span<double> sums = room.first(std::min(i + radius + 1, length) - low);
+    std::ranges::fill(sums, 0);
+    for (int k = -radius; k <= radius; ++k) {
+      const int input = length - 1 - std::abs(length - 1 - std::abs(i + k));
+      sums[input - low] += kernel[k + radius];
     }
+    std::partial_sum(sums.begin(), sums.end(), sums.begin());
+    Weigh(taps, i, low, sums);
   }
   return taps;
 }

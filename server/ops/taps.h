@@ -24,6 +24,8 @@ inline constexpr int kWeightBits = 14;
 struct Taps {
   // Outputs [first, first + outputs) of a resize from `in` to `out`, in reverse if `flip`.
   static Taps Make(int in, int out, int first, int outputs, bool flip, Filter filter, Arena& arena);
+  // An odd kernel, less than twice as long as the axis, which is reflected at its ends.
+  static Taps Convolution(int length, std::span<const double> kernel, Arena& arena);
 
   // The inputs that are needed at all. `start` counts from `first_input`.
   int first_input = 0;

@@ -6,12 +6,11 @@
 namespace seedfeed {
 
 Dataset::Dataset(const proto::Open& open, std::span<const SharedFd> segments)
-    : samples_(open.samples()),
-      replace_(open.job().on_error() == "replace"),
-      layout_(DeliveredFields(open.job().source(), open.catalog())) {
+    : samples_(open.samples()), replace_(open.job().on_error() == "replace") {
   if (segments.empty()) Fail("the job came without its index");
   for (const SharedFd& segment : segments) CheckConstant(*segment);
-  source_ = OpenSource(open.job().source(), open.catalog(), *segments[0]);
+  IndexReader index(*segments[0]);
+  source_ = OpenSource(open.job().source(), open.catalog(), index);
   if (segments.size() > 1) subset_ = Mapping(*segments[1], Mapping::kRead);
   const uint64_t listed =
       segments.size() > 1 ? subset_.size() / sizeof(uint64_t) : open.catalog().samples();
@@ -27,13 +26,22 @@ std::string Dataset::Name(uint64_t index) const {
   return fmt::format("sample {} ({})", index, source_->Locate(Item(index)));
 }
 
-uint64_t Dataset::Load(const Key& key, std::span<std::byte* const> fields, Arena& arena) {
+void Dataset::WillNeed(uint64_t index, const Workspace& workspace) {
+  try {
+    source_->WillNeed(Item(index), workspace);
+  } catch (const Error&) {
+    return;  // The fault will show at the sample's turn.
+  }
+}
+
+uint64_t Dataset::Load(const Key& key, std::span<std::byte* const> fields, Workspace& workspace) {
   Substitutes substitutes(key, samples_);
   std::string first_fault;
   for (std::optional<uint64_t> index = key.index; index; index = substitutes.Next()) {
     try {
-      arena.Reset();
-      source_->Load(Item(*index), key, fields, arena);
+      workspace.arena.Reset();
+      if (workspace.trace.notes != nullptr) workspace.trace.notes->clear();
+      source_->Load(Item(*index), key, fields, workspace);
       return *index;
     } catch (const BadSample& error) {
       if (first_fault.empty()) first_fault = fmt::format("{}: {}", Name(*index), error.what());

@@ -15,11 +15,14 @@ class Dataset {
   // `segments` are those of the Open. Reads no file.
   Dataset(const proto::Open& open, std::span<const SharedFd> segments);
 
-  const BatchLayout& layout() const { return layout_; }
+  const Source& source() const { return *source_; }
 
   // Writes the sample that `key` names, or a substitute, and returns the index written.
   // An error names the sample.
-  uint64_t Load(const Key& key, std::span<std::byte* const> fields, Arena& arena);
+  uint64_t Load(const Key& key, std::span<std::byte* const> fields, Workspace& workspace);
+
+  // Starts reading a sample that is soon to be loaded.
+  void WillNeed(uint64_t index, const Workspace& workspace);
 
   // "sample 7 (photos/cat/7.jpg)".
   std::string Name(uint64_t index) const;
@@ -29,7 +32,6 @@ class Dataset {
 
   uint64_t samples_;
   bool replace_;
-  BatchLayout layout_;
   std::unique_ptr<Source> source_;
   Mapping subset_;
 };

@@ -1,5 +1,4 @@
-#include "server/sources/image_folder.h"
-
+// One folder for each class. Classes and files are numbered as torchvision numbers them.
 #include <dirent.h>
 #include <sys/stat.h>
 
@@ -8,7 +7,10 @@
 #include <map>
 
 #include "common/base/fail.h"
-#include "server/sources/image_files.h"
+#include "common/base/hash.h"
+#include "common/base/text.h"
+#include "server/sources/image_source.h"
+#include "server/sources/kinds.h"
 
 namespace seedfeed {
 namespace {
@@ -21,10 +23,7 @@ bool HasImageExtension(std::string_view name) {
        "avif", "heic", "heif", "jp2", "jxl"});
   const size_t dot = name.rfind('.');
   if (dot == std::string_view::npos) return false;
-  std::string extension(name.substr(dot + 1));
-  for (char& c : extension) {
-    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
-  }
+  const std::string extension = LowerCase(name.substr(dot + 1));
   return std::ranges::find(kExtensions, extension) != kExtensions.end();
 }
 
@@ -35,8 +34,8 @@ class Walker {
     std::vector<std::pair<std::string, uint64_t>> images;  // With their sizes.
   };
 
-  Walker(std::string root, ScanProgress progress)
-      : root_(std::move(root)), progress_(std::move(progress)) {}
+  Walker(std::string root, std::function<void()> found)
+      : root_(std::move(root)), found_(std::move(found)) {}
 
   // Sorted by bytes. Until Leave, `folder` counts as an ancestor, and a link back to it lists
   // empty.
@@ -65,7 +64,7 @@ class Walker {
         listing.folders.emplace_back(name);
       } else if (image) {
         listing.images.emplace_back(name, status.st_size);
-        progress_(++found_);
+        found_();
       }
     }
     if (errno != 0) FailErrno("cannot list the folder {}", path);
@@ -86,15 +85,15 @@ class Walker {
 
  private:
   std::string root_;
-  ScanProgress progress_;
+  std::function<void()> found_;
   std::vector<std::pair<dev_t, ino_t>> ancestors_;
-  uint64_t found_ = 0;
 };
 
 }  // namespace
 
-Scanned ScanImageFolder(const proto::ImageFolder& spec, const ScanProgress& progress) {
-  Walker walker(spec.root(), progress);
+proto::Catalog ScanImageFolder(const proto::Source& source, Scanner& scanner) {
+  const proto::ImageFolder& spec = source.image_folder();
+  Walker walker(spec.root(), scanner.found);
   const Walker::Listing top = walker.Enter("");
   if (top.folders.empty()) {
     Fail("{} has no class folders; ImageFolder expects images at ROOT/CLASS/NAME.jpg", spec.root());
@@ -106,7 +105,9 @@ Scanned ScanImageFolder(const proto::ImageFolder& spec, const ScanProgress& prog
     if (!labels.emplace(name, labels.size()).second) Fail("classes has '{}' twice", name);
   }
 
-  FileIndex::Builder index;
+  ImageFiles::Builder index;
+  FirstImage first(source);
+  Hash hash;
   for (const std::string& name : top.folders) {
     std::map<std::string, Walker::Listing> listings;
     walker.Walk(name, listings);
@@ -116,7 +117,10 @@ Scanned ScanImageFolder(const proto::ImageFolder& spec, const ScanProgress& prog
         const auto label = labels.find(name);
         if (label == labels.end())
           Fail("{}/{} has images but is not in classes", spec.root(), name);
-        index.Add({fmt::format("{}/{}", folder, file), label->second}, bytes);
+        const std::string path = fmt::format("{}/{}", folder, file);
+        index.Add(label->second, path);
+        hash.Text(path).Number(bytes).Number(label->second);
+        first.Offer(spec.root() + "/" + path);
       }
     }
     if (index.size() == before && spec.classes().empty()) {
@@ -125,9 +129,18 @@ Scanned ScanImageFolder(const proto::ImageFolder& spec, const ScanProgress& prog
     }
   }
   if (index.size() == 0) Fail("{} has no images in its class folders", spec.root());
-  Scanned scanned = CatalogImageFiles({spec.root(), spec.exif()}, index);
-  for (const std::string& name : classes) scanned.catalog.add_classes(name);
-  return scanned;
+  proto::Catalog catalog;
+  catalog.set_samples(index.size());
+  catalog.set_fingerprint(hash.hex());
+  first.Describe(true, catalog);
+  for (const std::string& name : classes) catalog.add_classes(name);
+  scanner.index.Add(std::move(index));
+  return catalog;
+}
+
+std::unique_ptr<Source> OpenImageFolder(const proto::Source& spec, const proto::Catalog& catalog,
+                                        IndexReader& index) {
+  return OpenImageFiles(spec, catalog, spec.image_folder().root(), index);
 }
 
 }  // namespace seedfeed

@@ -6,25 +6,52 @@
 #include <span>
 #include <string>
 
-#include "common/ipc/fd.h"
+#include "common/base/trace.h"
+#include "common/ipc/fields.h"
 #include "common/stream/random.h"
-#include "proto/control.pb.h"
 #include "server/image/arena.h"
+#include "server/sources/index.h"
 
 namespace seedfeed {
 
-// A dataset's samples, as a worker reads them.
+class ImageCache;
+class Pipeline;
+
+// What a worker lends to whichever source it is reading.
+struct Workspace {
+  Trace& trace;
+  ImageCache* cache = nullptr;
+  Arena arena = {};  // Reset for each sample.
+};
+
+// A dataset's samples, as a worker reads them. Making one reads no file.
 class Source {
  public:
   virtual ~Source() = default;
 
-  // Writes sample `item` to `fields`, one place for each of DeliveredFields.
+  const Fields& fields() const { return fields_; }
+  // What makes the field "image", if anything does.
+  virtual const Pipeline* pipeline() const { return nullptr; }
+
+  // Writes sample `item` to `out`, one place for each field.
   // Throws BadSample if the sample is at fault, and Error if the machine or the job is.
-  virtual void Load(uint64_t item, const Key& key, std::span<std::byte* const> fields,
-                    Arena& arena) = 0;
+  virtual void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
+                    Workspace& workspace) = 0;
+
+  // Starts reading a sample that is soon to be loaded. It may throw Error.
+  virtual void WillNeed(uint64_t item, const Workspace& workspace) = 0;
 
   // Where a user finds the sample, for messages.
   virtual std::string Locate(uint64_t item) const = 0;
+
+ protected:
+  Fields fields_;
+};
+
+// What the scan of each kind of source is given.
+struct Scanner {
+  IndexWriter index;
+  std::function<void()> found;  // To be called for each sample, where that takes time.
 };
 
 struct Scanned {
@@ -32,18 +59,14 @@ struct Scanned {
   SharedFd index;
 };
 
-// Called now and then with the number of samples found so far.
-using ScanProgress = std::function<void(uint64_t)>;
+// Lists a source's samples. It may take minutes, and tells `progress` how many it has found.
+Scanned Scan(const proto::Source& spec, const std::function<void(uint64_t)>& progress);
 
-// Lists a source's samples. It may take minutes.
-Scanned Scan(const proto::Source& spec, const ScanProgress& progress);
-
-// Checks the transform. Reads no file.
-google::protobuf::RepeatedPtrField<proto::Field> DeliveredFields(const proto::Source& spec,
-                                                                 const proto::Catalog& catalog);
-
-// Reads no file.
+// Throws if the transform is wrong.
 std::unique_ptr<Source> OpenSource(const proto::Source& spec, const proto::Catalog& catalog,
-                                   const Fd& index);
+                                   IndexReader& index);
+
+// "image_folder photos/train", for people.
+std::string DescribeSource(const proto::Source& spec);
 
 }  // namespace seedfeed

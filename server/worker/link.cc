@@ -20,8 +20,9 @@ void WorkerLink::ReadSocket() {
     Job& job = jobs_[message.add_job().job()];
     job.open = message.add_job().open();
     job.slot_bytes = message.add_job().slot_bytes();
-    job.slots = fds->at(0);
-    job.segments.assign(fds->begin() + 1, fds->end());
+    job.slots.segment = fds->at(0);
+    if (message.add_job().shelf()) job.shelf.segment = fds->at(1);
+    job.segments.assign(fds->begin() + (job.shelf.segment ? 2 : 1), fds->end());
   }
 }
 
@@ -41,7 +42,9 @@ const WorkerLink::Task& WorkerLink::Next() {
       duplex_.Hush();
       continue;
     }
-    task_ = {record->head<TaskRecord>(), record->items<TaskRecord, Sample>(), nullptr};
+    const auto head = record->head<TaskRecord>();
+    const std::span<const Sample> samples = record->items<TaskRecord, Sample>();
+    task_ = {head, samples.first(head.rows), samples.subspan(head.rows), nullptr};
     if (task_.samples.empty()) {
       jobs_.erase(task_.record.job);
       continue;
@@ -50,7 +53,7 @@ const WorkerLink::Task& WorkerLink::Next() {
       if (wire_.Wait(-1)) ReadSocket();
     }
     task_.job = &jobs_[task_.record.job];
-    started_ = std::chrono::steady_clock::now();
+    trace_.Start();
     Working(kNoRow);
     return task_;
   }
@@ -60,30 +63,36 @@ void WorkerLink::Working(uint32_t row) {
   duplex_.worker().task_and_row.store(task_.record.task << 32 | row, std::memory_order_relaxed);
 }
 
-const Mapping& WorkerLink::Slot(uint64_t bytes) {
-  Job& job = *task_.job;
-  const uint32_t slot = task_.record.slot;
-  if (job.mapped.size() <= slot) job.mapped.resize(slot + 1);
-  if (job.mapped[slot].size() < bytes) {
+const Mapping& WorkerLink::Map(Job::Slots& slots, uint64_t slot, uint64_t bytes) const {
+  if (slots.mapped.size() <= slot) slots.mapped.resize(slot + 1);
+  if (slots.mapped[slot].size() < bytes) {
     Limits::Get().batch_bytes.Check("the size of a batch", bytes);
-    Reserve(*job.slots, slot * job.slot_bytes, bytes);
-    job.mapped[slot] = Mapping(*job.slots, Mapping::kReadWrite, slot * job.slot_bytes, bytes);
+    const uint64_t offset = slot * task_.job->slot_bytes;
+    Reserve(*slots.segment, offset, bytes);
+    slots.mapped[slot] = Mapping(*slots.segment, Mapping::kReadWrite, offset, bytes);
   }
-  return job.mapped[slot];
+  return slots.mapped[slot];
 }
 
-void WorkerLink::Label(uint32_t row, uint64_t index) {
+const Mapping& WorkerLink::Slot(uint64_t bytes) {
+  return Map(task_.job->slots, task_.record.slot, bytes);
+}
+
+const Mapping& WorkerLink::ShelfSlot(uint64_t bytes) {
+  return Map(task_.job->shelf, task_.record.shelf_slot, bytes);
+}
+
+void WorkerLink::Label(std::byte* slot, uint32_t row, uint64_t index) {
   const TaskRecord& record = task_.record;
-  std::byte* slot = Slot(FirstFieldOffset(record.batch_rows)).data();
-  const bool valid =
-      row < record.valid_rows && index == task_.samples[row - record.first_row].index;
+  const bool substitute = index != task_.samples[row - record.first_row].index;
+  if (substitute) ++trace_.tally.substitutes;
   std::memcpy(slot + row * sizeof index, &index, sizeof index);
-  slot[ValidOffset(record.batch_rows) + row] = static_cast<std::byte>(valid);
+  slot[ValidOffset(record.batch_rows) + row] = std::byte{row < record.valid_rows && !substitute};
 }
 
 void WorkerLink::Finish(Outcome outcome, uint64_t bytes, std::string_view error) {
-  const std::chrono::nanoseconds busy = std::chrono::steady_clock::now() - started_;
-  const DoneRecord done{task_.record.task, bytes, static_cast<uint64_t>(busy.count()), outcome, 0};
+  trace_.Lap(kHandOverStage);
+  const DoneRecord done{task_.record.task, bytes, trace_.tally, outcome, 0};
   if (!duplex_.Send(done, std::span<const char>(error.substr(0, kMaxErrorBytes)))) {
     seedfeed::Fail("the coordinator sent more tasks than it left room to answer");
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <csignal>
 #include <map>
 #include <memory>
@@ -27,19 +26,18 @@ class WorkerLink {
     Fds segments;
     std::shared_ptr<void> context;  // The worker's own; it goes when the job does.
 
-    SharedFd slots;
+    struct Slots {
+      SharedFd segment;
+      std::vector<Mapping> mapped;
+    } slots, shelf;
     uint64_t slot_bytes = 0;
-    std::vector<Mapping> mapped;
   };
 
   struct Task {
     TaskRecord record;
     std::span<const Sample> samples;
+    std::span<const Sample> to_read_ahead;
     Job* job;
-
-    Key KeyOf(const Sample& sample) const {
-      return {record.seed, record.epoch, sample.index, sample.visit};
-    }
   };
 
   explicit WorkerLink(const Fds& fds);
@@ -55,20 +53,23 @@ class WorkerLink {
   void Working(uint32_t row);
   // At least the first `bytes` of the slot, backed by memory. Earlier mappings stay valid.
   const Mapping& Slot(uint64_t bytes);
-  // Records in the slot which sample a row of the task holds.
-  void Label(uint32_t row, uint64_t index);
+  const Mapping& ShelfSlot(uint64_t bytes);
+  // Records in `slot` which sample a row of the task holds.
+  void Label(std::byte* slot, uint32_t row, uint64_t index);
+  Trace& trace() { return trace_; }
   void Succeed(uint64_t bytes) { Finish(Outcome::kOk, bytes, {}); }
   void Fail(std::string_view error) { Finish(Outcome::kFailed, 0, error); }
 
  private:
   void ReadSocket();
+  const Mapping& Map(Job::Slots& slots, uint64_t slot, uint64_t bytes) const;
   void Finish(Outcome outcome, uint64_t bytes, std::string_view error);
 
   Wire wire_;
   Duplex duplex_;
   std::map<uint64_t, Job> jobs_;
   Task task_{};
-  std::chrono::steady_clock::time_point started_;
+  Trace trace_;
 };
 
 }  // namespace seedfeed

@@ -1,62 +1,99 @@
 #include "server/worker/native.h"
 
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include "common/ipc/process.h"
-#include "server/sources/dataset.h"
+#include "server/sources/batch_filler.h"
+#include "server/sources/cache.h"
 #include "server/worker/link.h"
 
 namespace seedfeed {
 namespace {
 
-Dataset& DatasetOf(WorkerLink::Job& job) {
+BatchFiller& FillerOf(WorkerLink::Job& job) {
   if (!job.context) {
     proto::Open open;
     open.ParseFromString(job.open);
-    job.context = std::make_shared<Dataset>(open, job.segments);
+    job.context = std::make_shared<BatchFiller>(open, job.segments);
     job.segments.clear();
   }
-  return *static_cast<Dataset*>(job.context.get());
+  return *static_cast<BatchFiller*>(job.context.get());
 }
 
-// Returns the batch's size.
-uint64_t FillRows(WorkerLink& link, const WorkerLink::Task& task, Arena& arena,
-                  std::vector<std::byte*>& fields) {
-  Dataset& dataset = DatasetOf(*task.job);
-  const BatchLayout& layout = dataset.layout();
-  const uint32_t rows = task.record.batch_rows;
-  std::byte* slot = link.Slot(layout.Bytes(rows)).data();
-  fields.resize(layout.fields().size());
-  uint32_t row = task.record.first_row;
-  for (const Sample& sample : task.samples) {
-    link.Working(row);
-    for (size_t i = 0; i < fields.size(); ++i) {
-      fields[i] = slot + layout.Offset(i, rows) + row * layout.fields()[i].row_bytes;
-    }
-    link.Label(row++, dataset.Load(task.KeyOf(sample), fields, arena));
+void CopyRows(const TaskRecord& task, const BatchLayout& layout, const std::byte* from,
+              std::byte* to) {
+  const auto copy = [&](uint64_t offset, uint64_t row_bytes) {
+    offset += task.first_row * row_bytes;
+    std::memcpy(to + offset, from + offset, task.rows * row_bytes);
+  };
+  copy(0, sizeof(uint64_t));
+  copy(ValidOffset(task.batch_rows), 1);
+  for (size_t i = 0; i < layout.fields().size(); ++i) {
+    copy(layout.Offset(i, task.batch_rows), layout.fields()[i].row_bytes);
   }
-  return layout.Bytes(rows);
 }
+
+class NativeWorker : BatchFiller::Observer {
+ public:
+  NativeWorker(const Fds& fds, ImageCache* cache) : link_(fds), workspace_{link_.trace(), cache} {}
+
+  [[noreturn]] void Serve() {
+    for (;;) {
+      const WorkerLink::Task& task = link_.Next();
+      try {
+        link_.Succeed(Do(task));
+      } catch (const Error& error) {
+        link_.Fail(error.what());
+      }
+    }
+  }
+
+ private:
+  void Working(uint32_t row) override { link_.Working(row); }
+  void Label(uint32_t row, uint64_t index) override { link_.Label(filling_, row, index); }
+
+  // Returns the batch's size.
+  uint64_t Do(const WorkerLink::Task& task) {
+    const TaskRecord& record = task.record;
+    BatchFiller& filler = FillerOf(*task.job);
+    const uint64_t bytes = filler.layout().Bytes(record.batch_rows);
+    std::byte* slot = link_.Slot(bytes).data();
+    // The shelf's copy comes first, since a client may write to its own at any time.
+    filling_ = record.sharing == Sharing::kAlone ? slot : link_.ShelfSlot(bytes).data();
+    link_.trace().Lap(kHandOverStage);
+    for (const Sample& sample : task.to_read_ahead) {
+      filler.dataset().WillNeed(sample.index, workspace_);
+    }
+    if (record.sharing != Sharing::kFollow) {
+      filler.Fill({record.seed, record.epoch, record.batch_rows, record.first_row, task.samples,
+                   record.first, record.before},
+                  filling_, workspace_, *this);
+    }
+    if (filling_ != slot) CopyRows(record, filler.layout(), filling_, slot);
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    link_.trace().tally.blocks_read = usage.ru_inblock - std::exchange(blocks_, usage.ru_inblock);
+    return bytes;
+  }
+
+  WorkerLink link_;
+  Workspace workspace_;
+  std::byte* filling_ = nullptr;
+  int64_t blocks_ = 0;
+};
 
 }  // namespace
 
-void RunNativeWorker() {
+void RunNativeWorker(bool with_cache) {
   prctl(PR_SET_NAME, "seedfeed-worker");
   DieWith(getppid());
   Fds fds;
   for (size_t i = 0; i < kWorkerFds; ++i) fds.push_back(Share(PassedFd(static_cast<int>(i))));
-  WorkerLink link(fds);
-  Arena arena;
-  std::vector<std::byte*> fields;
+  std::optional<ImageCache> cache;
+  if (with_cache) cache.emplace(Share(PassedFd(kWorkerFds)));
   try {
-    for (;;) {
-      const WorkerLink::Task& task = link.Next();
-      try {
-        link.Succeed(FillRows(link, task, arena, fields));
-      } catch (const Error& error) {
-        link.Fail(error.what());
-      }
-    }
+    NativeWorker(fds, cache ? &*cache : nullptr).Serve();
   } catch (const Disconnected&) {
     return;
   }

@@ -4,7 +4,8 @@
 
 namespace seedfeed {
 
-void RunNativeWorker();
+// The cache's descriptor comes after the worker's own.
+void RunNativeWorker(bool with_cache);
 
 // Scans one source, so that the coordinator never waits for a file system.
 void RunScanner();

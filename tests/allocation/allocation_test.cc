@@ -36,19 +36,22 @@ TEST(Dataset, AllocatesNothingOnceWarm) {
   proto::Open open;
   *open.mutable_job() = ParseJob(R"({"source": {"image_folder": {"root": "."}, "transform": [
       {"random_resized_crop": {"size": [32]}}, {"random_crop": {"size": [32], "padding": [4]}},
-      {"random_horizontal_flip": {}}, {"normalize": {"mean": [0.5], "std": [0.5]}}]}})",
+      {"random_horizontal_flip": {}}, {"trivial_augment_wide": {}}, {"color_jitter": {"hue": [0.1]}},
+      {"normalize": {"mean": [0.5], "std": [0.5]}}, {"random_erasing": {}}]}})",
                                  folder.path());
   const Scanned scanned = Scan(open.job().source(), [](uint64_t) {});
   *open.mutable_catalog() = scanned.catalog;
   open.set_samples(30);
   Dataset dataset(open, std::span(&scanned.index, 1));
-  std::vector<std::byte> image(dataset.layout().fields()[0].row_bytes);
+  std::vector<std::byte> image(sizeof(float) * 3 * 32 * 32);
   std::vector<std::byte> label(8);
-  Arena arena;
+  Trace trace;
+  Workspace workspace{trace};
   const auto allocations_in = [&](uint64_t epoch) {
     const size_t before = allocations;
     for (uint64_t index = 0; index < 30; ++index) {
-      dataset.Load({.epoch = epoch, .index = index}, std::array{image.data(), label.data()}, arena);
+      dataset.Load({.epoch = epoch, .index = index}, std::array{image.data(), label.data()},
+                   workspace);
     }
     return allocations - before;
   };

@@ -8,11 +8,14 @@
 #include <map>
 
 #include "common/base/job.h"
+#include "common/base/text.h"
 #include "common/stream/progress.h"
 #include "server/codecs/decoder.h"
 #include "server/coordinator/job.h"
 #include "server/ops/pipeline.h"
-#include "server/sources/file_index.h"
+#include "server/sources/csv.h"
+#include "server/sources/npy.h"
+#include "server/sources/patterns.h"
 
 namespace seedfeed {
 namespace {
@@ -43,31 +46,40 @@ class Noise : public Picture {
 void Exercise(const proto::Job& job) {
   CheckJob(job);
   Identify(job, 50, "");
-  Plan plan(job, 50);
+  const std::vector<uint64_t> sizes(job.source().mix().weights_size() == 2 ? 2 : 0, 25);
+  Plan plan(job, 50, sizes);
   std::vector<Sample> samples;
   if (plan.HasStep(0) && plan.Rows(0) < 1000) plan.Deal({job.seed(), 0, 0}, samples);
   for (const Sample& sample : samples) Require(sample.index < 50);
   Arena arena;
   Noise picture(arena);
-  const Pipeline pipeline(job.source().transform(), picture.size(), 3);
+  const Pipeline pipeline(job.source().transform(), picture.size(), 3, 5);
   const Output& output = pipeline.output();
-  std::vector<std::byte> out(SizeOf(output.dtype) * output.channels * output.size.height *
-                             output.size.width);
-  pipeline.Run(picture, {.seed = job.seed()}, arena, out.data());
+  std::vector<std::byte> row(SizeOf(pipeline.row_dtype()) * output.values());
+  std::vector<std::byte> out(SizeOf(output.dtype) * output.values());
+  Trace trace;
+  pipeline.Run(picture, {.seed = job.seed()}, arena, trace, row.data());
+  if (!output.mixed) return;
+  const Blend blend = pipeline.ChooseBlend({.seed = job.seed()}, trace);
+  Require(blend.share >= 0 && blend.share <= 1);
+  pipeline.Mix(blend, row.data(), row.data(), arena, out.data());
 }
 
 // A coordinator's Job, over a pool whose one worker never comes.
 class Stage : Launcher {
  public:
   Stage() {
-    FileIndex::Builder index;
-    index.Add({"a.jpg", 0}, 1);
+    Table<int64_t>::Builder files;
+    files.Add(0, "a.jpg");
+    IndexWriter index;
+    index.Add(std::move(files));
     index_ = index.Finish();
   }
 
   // Opens the job, lets `act` at the client's descriptors, and has the coordinator read the ring.
   void Play(const proto::Open& open, const std::function<void(const Fds&)>& act) {
-    Job job(loop_, pool_, open, {index_}, 0, [](const std::string&) {});
+    Account account;
+    Job job(commons_, pool_, open, {index_}, account, [](const std::string&) {});
     proto::Opened opened;
     act(job.Announce(opened));
     loop_.Poll();
@@ -83,6 +95,7 @@ class Stage : Launcher {
   EventLoop loop_;
   Children children_{loop_};
   WorkerPool pool_{loop_, children_, *this, 1, 1};
+  Commons commons_{loop_};
   SharedFd index_;
 };
 
@@ -145,6 +158,23 @@ void FuzzImage(Bytes input) {
   Require(decoder.Read(box).size() == box.size());
 }
 
+void FuzzNpy(Bytes input) {
+  const NpyHeader header = ParseNpy(AsText(input), input.size() + 4096);
+  uint64_t bytes = SizeOf(header.dtype);
+  for (const int64_t extent : header.shape) bytes *= extent;
+  Require(header.offset + bytes <= input.size() + 4096);
+}
+
+// Manifests and brace patterns.
+void FuzzText(Bytes input) {
+  const std::string text = DecodeText(AsText(input));
+  if (text.size() < 200) Require(!ExpandBraces(text, 1000).empty());
+  ReadCsv(text, ',', [](std::span<const std::string> cells) {
+    Require(!cells.empty());
+    return true;
+  });
+}
+
 }  // namespace
 }  // namespace seedfeed
 
@@ -153,11 +183,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     setenv("SEEDFEED_MAX_PIXELS", "250000", 1);
     spdlog::set_level(spdlog::level::off);
     google::protobuf::SetLogHandler(nullptr);
-    const std::map<std::string, void (*)(seedfeed::Bytes)> targets{{"frames", seedfeed::FuzzFrames},
-                                                                   {"job", seedfeed::FuzzJob},
-                                                                   {"state", seedfeed::FuzzState},
-                                                                   {"ring", seedfeed::FuzzRing},
-                                                                   {"image", seedfeed::FuzzImage}};
+    const std::map<std::string, void (*)(seedfeed::Bytes)> targets{
+        {"frames", seedfeed::FuzzFrames}, {"job", seedfeed::FuzzJob},
+        {"state", seedfeed::FuzzState},   {"ring", seedfeed::FuzzRing},
+        {"image", seedfeed::FuzzImage},   {"npy", seedfeed::FuzzNpy},
+        {"text", seedfeed::FuzzText}};
     const char* name = std::getenv("SEEDFEED_FUZZ");
     return targets.at(name != nullptr ? name : "");
   }();

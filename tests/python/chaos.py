@@ -132,9 +132,8 @@ def soak(kills, seconds):
                 kill(loader.stats()["worker_pids"][-1])
             tenth = max(kills // 10, 1)
             early, late = np.median(usage[:tenth], 0), np.median(usage[-tenth:], 0)
-        print(
-            f"daemon, {kills} more worker kills: {early[0]:.1f} to {late[0]:.1f} MiB, {early[1]:.0f} to {late[1]:.0f} fds"
-        )
+        print(f"one daemon through {kills} more kills of its workers:")
+        print(f"daemon: {early[0]:.1f} to {late[0]:.1f} MiB, {early[1]:.0f} to {late[1]:.0f} fds")
         assert late[0] < early[0] + 1
         assert late[1] <= early[1]
 

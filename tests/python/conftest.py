@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -13,6 +14,8 @@ os.environ.update(
     NO_ALBUMENTATIONS_UPDATE="1",
 )
 os.environ.pop("SEEDFEED_SOCKET", None)
+# A shell starts background jobs with Ctrl-C ignored, and the trainers here would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -52,7 +52,10 @@ def mix(x):
 
 
 def shuffled(seed, epoch, n, positions):
-    draws = Draws(seed, epoch, 0, 0, 1)
+    return permuted(Draws(seed, epoch, 0, 0, 1), n, positions)
+
+
+def permuted(draws, n, positions):
     if n <= 1024:
         table = list(range(n))
         for i in range(n, 1, -1):
@@ -136,3 +139,21 @@ def resize(image, height, width):
 def twister_state(word):
     pairs = [mix(word + i * 0x9E3779B97F4A7C15 & MASK) for i in range(1, 313)]
     return np.array(pairs, np.uint64).view(np.uint32)
+
+
+def mixed(seed, sizes, weights, turn):
+    """The index and the visit at a turn of a shuffled Mix."""
+    total = 0.0
+    for weight in weights:
+        total += weight
+    nodes = [(max(round(w / total * 2**48), 1), i) for i, w in enumerate(weights) if w > 0]
+    while len(nodes) > 1:
+        left, right, *rest = sorted(nodes, key=lambda node: node[0])
+        nodes = [*rest, (left[0] + right[0], (left, right))]
+    quota, below = nodes[0]
+    while isinstance(below, tuple):
+        before, after = ((t * below[0][0] + quota // 2) // quota for t in (turn, turn + 1))
+        (quota, below), turn = (below[0], before) if after > before else (below[1], turn - before)
+    visit, place = divmod(turn, sizes[below])
+    (index,) = permuted(Draws(seed, 0, below, visit, 8), sizes[below], [place])
+    return sum(sizes[:below]) + index, visit

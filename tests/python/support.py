@@ -63,6 +63,12 @@ def pull(loader, epochs=1):
     return rows
 
 
+def whole(source, **options):
+    """All of a source as one NumPy batch."""
+    with sf.DataLoader(source, len(source), num_workers=1, output="numpy", **options) as loader:
+        return loader.get_batch(0, 0)
+
+
 def cli(*arguments, **options):
     command = [SEEDFEED, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
@@ -114,8 +120,9 @@ def mapping_of(array):
 
 
 @contextmanager
-def daemon(socket, workers=2, prefix=(), **options):
+def daemon(socket, workers=2, prefix=(), flags=(), **options):
     command = [*prefix, SEEDFEED, "serve", "--socket", str(socket), "--workers", str(workers)]
+    command += flags
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
         try:
             assert "serving" in process.stderr.readline()

@@ -148,7 +148,8 @@ def test_a_tiny_dev_shm_an_odd_tmpdir_and_few_descriptors(tmp_path, photos):
                 return np.ones(40 << 20, np.uint8)
 
         native = sf.DataLoader(sf.ImageFolder(sys.argv[1], sf.Resize((1200, 1200))), 23)
-        python = sf.DataLoader(Data(), 2, num_workers=2, collate_fn=lambda it: torch.utils.data.default_collate(it))
+        collate = lambda samples: torch.utils.data.default_collate(samples)
+        python = sf.DataLoader(Data(), 2, num_workers=2, collate_fn=collate)
         print(len(list(native)), len(list(python)))
         """,
     )

@@ -1,5 +1,7 @@
 """Native pixels against Pillow and torchvision."""
 
+import struct
+
 import numpy as np
 import pytest
 import torch
@@ -115,7 +117,11 @@ def test_crop_boxes_are_distributed_as_torchvisions(tmp_path):
         ],
         *[(mode, "0.JPEG", {}) for mode in ("L", "CMYK")],
         *[(mode, "0.png", {}) for mode in ("1", "L", "LA", "P", "RGBA")],
+        *[(mode, "0.bmp", {}) for mode in ("1", "L", "P", "RGB", "RGBA")],
+        *[(mode, "0.webp", {"lossless": it}) for mode in ("RGB", "RGBA") for it in (False, True)],
+        ("RGB", "0.webp", {"save_all": True, "append_images": [Image.new("RGB", (53, 37))]}),
         ("RGB", "png-inside.jpg", {"format": "PNG"}),
+        ("RGB", "webp-inside.png", {"format": "WEBP"}),
     ],
 )
 def test_decoding_matches_pillow(tmp_path, mode, name, options):
@@ -131,6 +137,56 @@ def test_decoding_matches_pillow(tmp_path, mode, name, options):
     assert difference(ours(tmp_path)[0], planes(Image.open(path))).max() <= (mode == "CMYK")
 
 
+def test_a_ycck_jpeg_matches_pillow(tmp_path):
+    path = tmp_path / "a" / "0.jpg"
+    save(Image.frombytes("CMYK", (30, 20), noise(20, 40).tobytes()), path)
+    as_cmyk, data = ours(tmp_path)[0], bytearray(path.read_bytes())
+    data[data.index(b"Adobe") + 11] = 2  # The marker's word for the colour transform.
+    path.write_bytes(data)
+    assert difference(ours(tmp_path)[0], planes(Image.open(path))).max() <= 1
+    assert difference(ours(tmp_path)[0], as_cmyk).max() > 50
+
+
+def bitmap(bits, method, pixels, table=b"", height=3, core=False):
+    header = struct.pack("<IiiHHI20x", 40, 5, height, 1, bits, method)
+    if core:
+        header = struct.pack("<IHHHH", 12, 5, height, 1, bits)
+    start = 14 + len(header) + len(table)
+    return struct.pack("<2sI4xI", b"BM", start + len(pixels), start) + header + table + pixels
+
+
+RUBBISH = noise(20, 20).tobytes()
+BITMAPS = {
+    "4 bits": bitmap(4, 0, RUBBISH[:12], RUBBISH[:64]),
+    "555": bitmap(16, 0, RUBBISH[:36]),
+    "565": bitmap(16, 3, RUBBISH[:36], struct.pack("<3I", 0xF800, 0x7E0, 0x1F)),
+    "top down": bitmap(24, 0, RUBBISH[:48], height=-3),
+    "os2": bitmap(8, 0, RUBBISH[:24], RUBBISH[:768], core=True),
+    "rle8": bitmap(8, 1, bytes.fromhex("05070000 000301020300 02090000 05010001"), RUBBISH[:1024]),
+    "rle4": bitmap(4, 2, bytes.fromhex("05720000 00041234 01900000 05ab0001"), RUBBISH[:64]),
+}
+
+
+@pytest.mark.parametrize("kind", BITMAPS)
+def test_rarer_bitmaps_match_pillow(tmp_path, kind):
+    path = tmp_path / "a" / "0.bmp"
+    path.parent.mkdir()
+    path.write_bytes(BITMAPS[kind])
+    assert difference(ours(tmp_path)[0], planes(Image.open(path))).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("0.gif", "GIF"), ("0.tiff", "TIFF"), ("0.webp", "truncated"), ("0.bmp", "truncated")],
+)
+def test_what_cannot_be_decoded_is_named(tmp_path, name, cause):
+    path = tmp_path / "a" / name
+    save(noise(30, 30), path)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(sf.Error, match=f"{name}.*{cause}"):
+        ours(tmp_path)
+
+
 def test_every_png_of_the_suite_matches_pillow(tmp_path):
     files = sorted(real_data("pngsuite").rglob("*.png"))
     (tmp_path / "all").symlink_to(real_data("pngsuite").resolve())
@@ -141,7 +197,7 @@ def test_every_png_of_the_suite_matches_pillow(tmp_path):
         assert difference(got, planes(image.convert("RGBA"))).max() == 0, path
 
 
-@pytest.mark.parametrize("name", ["0.jpg", "0.png"])
+@pytest.mark.parametrize("name", ["0.jpg", "0.png", "0.webp"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_photos_are_turned_upright_before_any_crop(tmp_path, orientation, name):
     exif = Image.Exif()

@@ -172,7 +172,8 @@ def test_under_torchrun_ranks_that_disagree_on_the_seed_are_told(tmp_path):
         dist.init_process_group("gloo")
         rank, results = dist.get_rank(), []
         for seed in (0, rank):
-            loader = DataLoader(Data(), 4, sampler=DistributedSampler(Data(), seed=seed), num_workers=1)
+            sampler = DistributedSampler(Data(), seed=seed)
+            loader = DataLoader(Data(), 4, sampler=sampler, num_workers=1)
             with warnings.catch_warnings(record=True) as told:
                 warnings.simplefilter("always")
                 values = []

@@ -53,7 +53,8 @@ std::vector<std::byte> RunPipeline(const std::string& ops, const testing::Pixels
                              output.size.width);
   Arena arena;
   Painted picture(pixels, arena);
-  pipeline.Run(picture, {.index = index}, arena, out.data());
+  Trace trace;
+  pipeline.Run(picture, {.index = index}, arena, trace, out.data());
   if (asked != nullptr) *asked = picture.asked;
   return out;
 }
@@ -76,12 +77,27 @@ std::string RandomOps(std::mt19937& random) {
   return ops;
 }
 
+// For images of one or three channels.
+std::string RandomColourOps(std::mt19937& random) {
+  const char* filter = std::array{"nearest", "bilinear", "bicubic"}[random() % 3];
+  return fmt::format(R"(, {{"pad": {{"padding": [2]}}}}, {{"random_vertical_flip": {{}}}},
+      {{"color_jitter": {{"brightness": [0.5], "contrast": [0.5], "saturation": [0.9], "hue": [0.5]}}}},
+      {{"random_apply": {{"transforms": [{{"gaussian_blur": {{"kernel_size": [5, 3]}}}}]}}}},
+      {{"rand_augment": {{"num_ops": 3, "interpolation": "{0}"}}}}, {{"random_grayscale": {{}}}},
+      {{"trivial_augment_wide": {{"interpolation": "{0}", "fill": [7]}}}})",
+                     filter);
+}
+
 TEST(Pipeline, EveryHighwayTargetGivesTheSameBytes) {
   const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
   ASSERT_GT(targets.size(), 1);
   std::mt19937 random(2);
   for (int round = 0; round < 300; ++round) {
     std::string ops = RandomOps(random);
+    if (round % 2 == 0 || round % 8 == 1) ops += RandomColourOps(random);
+    if (round % 5 == 0) ops += R"(, {"channels_last": {}})";
+    if (round % 9 == 0) ops += R"(, {"to_dtype": {"dtype": "float16", "scale": true}})";
+    if (round % 9 == 3) ops += R"(, {"to_dtype": {"dtype": "bfloat16"}})";
     if (round % 3 == 0) ops += R"(, {"normalize": {"mean": [0.485], "std": [0.229]}})";
     const int height = 1 + static_cast<int>(random() % 200);
     const int width = 1 + static_cast<int>(random() % 200);
@@ -103,8 +119,9 @@ TEST(Canvas, NotingStepsGivesTheBytesOfDoingEachInTurn) {
   for (int round = 0; round < 1000; ++round, arena.Reset()) {
     Painted first(testing::Pattern(1 + below(90), 1 + below(90), round), arena);
     Painted second = first;
-    Canvas lazy(first, arena);
-    Canvas eager(second, arena);
+    Trace trace;
+    Canvas lazy(first, arena, trace);
+    Canvas eager(second, arena, trace);
     for (int step = 0; step < 5; ++step) {
       const Size size = lazy.size();
       Box box{below(size.height), below(size.width)};
@@ -112,11 +129,12 @@ TEST(Canvas, NotingStepsGivesTheBytesOfDoingEachInTurn) {
       box.width = 1 + below(size.width - box.left);
       const Size target{1 + below(60), below(4) == 0 ? size.width : 1 + below(60)};
       const Filter filter{static_cast<Filter::Kernel>(below(3)), below(3) != 0};
-      const int kind = below(3);
+      const int kind = below(4);
       for (Canvas* canvas : {&lazy, &eager}) {
         if (kind == 0) canvas->Crop(box);
         if (kind == 1) canvas->Resize(target, filter);
         if (kind == 2) canvas->FlipAcross();
+        if (kind == 3) canvas->FlipDown();
       }
       eager.Pixels();
     }
@@ -151,6 +169,11 @@ TEST(Pipeline, AddingAnOpDoesNotMoveAnothersDraws) {
   }
 }
 
+std::string Nested(int depth) {
+  return depth == 0 ? R"({"random_vertical_flip": {}})"
+                    : R"({"random_apply": {"transforms": [)" + Nested(depth - 1) + "]}}";
+}
+
 TEST(Pipeline, ABadArgumentNamesItsOp) {
   const std::string normalize = R"({"normalize": {"mean": [0], "std": [1]}})";
   for (const auto& bad : std::vector<std::pair<std::string, std::string>>{
@@ -165,6 +188,19 @@ TEST(Pipeline, ABadArgumentNamesItsOp) {
            {R"({"random_horizontal_flip": {"p": "NaN"}})", "p must be"},
            {R"({"normalize": {"mean": [0], "std": [0]}})", "divide by 0"},
            {normalize + R"(, {"resize": {"size": [8]}})", "op 2 .*before Normalize"},
+           {R"({"color_jitter": {"hue": [0.6]}})", "hue must be"},
+           {R"({"gaussian_blur": {"kernel_size": [4]}})", "odd"},
+           {R"({"rand_augment": {"magnitude": 31}})", "magnitude must be from 0 to 30"},
+           {R"({"random_erasing": {"random": true}})", "after Normalize"},
+           {R"({"mix_up": {"num_classes": 2}})", "floats"},
+           {R"({"cut_mix": {}})", "num_classes"},
+           {R"({"cut_mix": {"num_classes": 2}}, )" + normalize, "op 2 .*cannot follow"},
+           {R"({"random_apply": {"transforms": [)" + normalize + "]}}", "cannot hold Normalize"},
+           {R"({"random_choice": {"transforms": [{"cut_mix": {"num_classes": 2}},
+               {"random_vertical_flip": {}}]}})",
+            "together with"},
+           {R"({"to_dtype": {"dtype": "float64"}})", "float64"},
+           {Nested(9), "SEEDFEED_MAX_NESTING"},
            {"{}", "names no op"}}) {
     EXPECT_ERROR(MakePipeline(bad.first, {8, 8}), bad.second);
   }

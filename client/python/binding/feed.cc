@@ -7,10 +7,12 @@
 #include <mutex>
 #include <thread>
 
+#include "client/cpp/opening.h"
 #include "client/cpp/prefetcher.h"
 #include "client/python/binding/binding.h"
 #include "client/python/binding/gil.h"
 #include "common/base/fail.h"
+#include "common/base/json.h"
 
 namespace seedfeed {
 namespace {
@@ -32,13 +34,13 @@ SharedFd Duplicate(int fd) {
 // bar connecting and scanning, so that signal handlers and other threads get their turn.
 class PyFeed {
  public:
-  PyFeed(const nb::bytes& socket, const nb::bytes& executable, uint32_t workers,
+  PyFeed(const nb::bytes& socket, const nb::bytes& executable, uint32_t workers, uint64_t cache,
          double reconnect_timeout)
-      : feed_(std::make_unique<Feed>(
-            Endpoint{AsString(socket), AsString(executable), workers, reconnect_timeout, [this] {
-                       RunSignalHandlers();
-                       CheckOpen();
-                     }})) {}
+      : feed_(std::make_unique<Feed>(Endpoint{AsString(socket), AsString(executable), workers,
+                                              cache, reconnect_timeout, [this] {
+                                                RunSignalHandlers();
+                                                CheckOpen();
+                                              }})) {}
   PyFeed(const PyFeed&) = delete;
   ~PyFeed() {
     // Another thread may have been in the middle of a call when the process forked.
@@ -54,18 +56,19 @@ class PyFeed {
     return index;
   }
 
-  // Returns each field's name, dtype and shape.
+  // Returns each field's name, dtype and shape, and whether its channels are last.
   nb::list OpenNative(const proto::Job& job, const Index& index) {
     BatchLayout layout;
     Locked([&] {
-      prefetcher_ = std::make_unique<Prefetcher>(*feed_, job, CountSamples(job, index), true);
-      seedfeed::OpenNative(*feed_, job, index);
+      prefetcher_ = std::make_unique<Prefetcher>(*feed_, job, MakePlan(job, index), true);
+      feed_->Open(MakeOpening(job, index));
       layout = feed_->layout();
     });
     layout_ = layout;
     nb::list fields;
     for (const FieldSpec& field : layout.fields()) {
-      fields.append(nb::make_tuple(field.name, NameOf(field.dtype), field.shape));
+      fields.append(
+          nb::make_tuple(field.name, NameOf(field.dtype), field.shape, field.channels_last));
     }
     return fields;
   }
@@ -73,8 +76,8 @@ class PyFeed {
   void OpenPython(const proto::Job& job, uint64_t samples, bool across_epochs, uint32_t workers,
                   const std::vector<nb::bytes>& argv, const std::vector<nb::bytes>& environment,
                   const nb::bytes& directory, const std::vector<Buffer>& dataset) {
-    proto::Open open = MakeOpen(job, samples);
-    proto::PythonCommand& command = *open.mutable_python();
+    Opening opening = MakeOpening(job, samples);
+    proto::PythonCommand& command = *opening.open.mutable_python();
     for (const nb::bytes& word : argv) command.add_argv(AsString(word));
     for (const nb::bytes& entry : environment) command.add_environment(AsString(entry));
     command.set_directory(AsString(directory));
@@ -84,9 +87,10 @@ class PyFeed {
     for (const Buffer& part : dataset)
       parts.push_back(std::as_bytes(std::span(part.data(), part.size())));
     Locked([&] {
-      prefetcher_ = std::make_unique<Prefetcher>(*feed_, job, samples, across_epochs);
-      feed_->Open(std::move(open), {MakeConstantSegment("seedfeed-dataset", parts),
-                                    Duplicate(STDOUT_FILENO), Duplicate(STDERR_FILENO)});
+      prefetcher_ = std::make_unique<Prefetcher>(*feed_, job, Plan(job, samples), across_epochs);
+      opening.fds = {MakeConstantSegment("seedfeed-dataset", parts), Duplicate(STDOUT_FILENO),
+                     Duplicate(STDERR_FILENO)};
+      feed_->Open(std::move(opening));
     });
   }
 
@@ -131,21 +135,11 @@ class PyFeed {
     return depth;
   }
 
-  nb::dict Stats() {
-    proto::Stats stats;
-    uint32_t daemon_restarts = 0;
-    Locked([&] {
-      stats = feed_->Stats();
-      daemon_restarts = feed_->daemon_restarts();
-    });
-    nb::dict result;
-    result["daemon_pid"] = stats.daemon_pid();
-    result["worker_pids"] =
-        std::vector<int>(stats.worker_pids().begin(), stats.worker_pids().end());
-    result["worker_restarts"] = stats.worker_restarts();
-    result["daemon_restarts"] = daemon_restarts;
-    result["worker_seconds"] = stats.worker_seconds();
-    return result;
+  // The daemon's status as JSON, and how often a daemon has been lost.
+  std::pair<std::string, uint32_t> Status() {
+    std::pair<std::string, uint32_t> status;
+    Locked([&] { status = {ToJson(feed_->Status()), feed_->daemon_restarts()}; });
+    return status;
   }
 
   void Close() {
@@ -231,7 +225,7 @@ void BindFeed(nb::module_& module) {
         return classes;
       });
   nb::class_<PyFeed>(module, "Feed", nb::is_weak_referenceable())
-      .def(nb::init<const nb::bytes&, const nb::bytes&, uint32_t, double>())
+      .def(nb::init<const nb::bytes&, const nb::bytes&, uint32_t, uint64_t, double>())
       .def("scan", &PyFeed::Scan)
       .def("open_native", &PyFeed::OpenNative)
       .def("open_python", &PyFeed::OpenPython)
@@ -241,7 +235,7 @@ void BindFeed(nb::module_& module) {
       .def("poll", &PyFeed::Poll)
       .def("drop", &PyFeed::Drop)
       .def_prop_ro("prefetch", &PyFeed::Prefetch)
-      .def("stats", &PyFeed::Stats)
+      .def("status", &PyFeed::Status)
       .def("close", &PyFeed::Close);
 }
 

@@ -6,6 +6,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "client/cpp/opening.h"
 #include "client/python/binding/binding.h"
 #include "common/base/job.h"
 #include "common/base/json.h"
@@ -54,6 +55,7 @@ void BindJob(nb::module_& module) {
 void BindPlan(nb::module_& module) {
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<const proto::Job&, uint64_t>())
+      .def_static("of_source", MakePlan)
       .def_prop_ro("length", &Plan::length)
       .def_prop_ro("steps", &Plan::steps)
       .def_prop_ro("global_batch", &Plan::global_batch)

@@ -1,5 +1,6 @@
 """Checks DataLoader's arguments against each other, as torch does, and against a native source."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 from seedfeed._collate import is_default
@@ -13,6 +14,16 @@ if TYPE_CHECKING:
 def _refuse(condition: Any, why: str) -> None:
     if condition:
         raise ArgumentError(why)
+
+
+def cache_bytes(cache: Any) -> int:
+    if not isinstance(cache, str):
+        return 0 if cache is None else whole_number("cache", cache)
+    size = re.fullmatch(r" *([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b? *", cache.lower())
+    if size is None:
+        raise ArgumentError(f"cache must be a size such as '8GB' or '512MiB', not {cache!r}")
+    unit = (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " ")
+    return whole_number("cache", int(float(size[1]) * unit))
 
 
 def check_order(
@@ -68,6 +79,10 @@ def check_settings(loader: "DataLoader[Any]", native: bool) -> None:
         native and not is_default(loader.collate_fn),
         "collate_fn cannot be used with a native source, whose batches are made whole; apply it "
         "to each batch in the training loop",
+    )
+    _refuse(
+        cache_bytes(loader.cache) and not native,
+        "cache holds the decoded images of a native source, and cannot serve a Python dataset",
     )
     _refuse(
         not native and loader.num_workers == 0 and loader.timeout > 0,

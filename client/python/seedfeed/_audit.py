@@ -135,9 +135,9 @@ def main(folder: str, name: str, count: str, variation: str) -> None:
 
 
 def _differences(dataset: Any, count: int) -> tuple[dict[str, tuple[str, int]], int]:
-    """For each field that varies, the first variation that changes it, and an index that shows it."""
-    # Each run differs from the first in one way. A small set often has the same order under two hash
-    # seeds, so several are tried.
+    """For each field that varies, the first variation that changes it, and an index to show it."""
+    # Each run differs from the first in one way. A small set often has the same order under two
+    # hash seeds, so several are tried.
     runs = [
         ("", 1),
         ("unseeded", 1),
@@ -177,8 +177,8 @@ def _differences(dataset: Any, count: int) -> tuple[dict[str, tuple[str, int]], 
 def audit(dataset: Any, *, samples: int = 16) -> Report:
     """Loads some samples in fresh processes, and names each field that is not reproducible.
 
-    The processes differ in the order of loading, the hash seed and the worker's id. Given a function
-    that builds the dataset, each process builds its own, so the building is checked too.
+    The processes differ in the order of loading, the hash seed and the worker's id. Given a
+    function that builds the dataset, each process builds its own, so that is checked too.
     """
     count = whole_number("samples", samples, 1)
     if find_source(dataset)[0] is not None:

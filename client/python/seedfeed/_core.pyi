@@ -1,7 +1,7 @@
 """The C++ client, as client/python/binding exposes it. Its headers have the contracts."""
 
 import random
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,8 @@ class Job:
 
 class Plan:
     def __init__(self, job: Job, samples: int, /) -> None: ...
+    @staticmethod
+    def of_source(job: Job, index: Index, /) -> Plan: ...
     @property
     def length(self) -> int: ...
     @property
@@ -88,10 +90,16 @@ class Index:
 
 class Feed:
     def __init__(
-        self, socket: bytes, executable: bytes, workers: int, reconnect_timeout: float, /
+        self,
+        socket: bytes,
+        executable: bytes,
+        workers: int,
+        cache: int,
+        reconnect_timeout: float,
+        /,
     ) -> None: ...
     def scan(self, job: Job, /) -> Index: ...
-    def open_native(self, job: Job, index: Index, /) -> list[tuple[str, str, list[int]]]: ...
+    def open_native(self, job: Job, index: Index, /) -> list[tuple[str, str, list[int], bool]]: ...
     def open_python(
         self,
         job: Job,
@@ -113,5 +121,5 @@ class Feed:
     def drop(self, ticket: int, /) -> None: ...
     @property
     def prefetch(self) -> int: ...
-    def stats(self) -> dict[str, Any]: ...
+    def status(self) -> tuple[str, int]: ...
     def close(self) -> None: ...

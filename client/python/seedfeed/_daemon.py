@@ -9,9 +9,14 @@ _EXECUTABLE = Path(_core.__file__).with_name("bin") / "seedfeed"
 
 
 def connect(
-    socket: str | os.PathLike[str] | None = None, workers: int = 0, reconnect_timeout: float = 30
+    socket: str | os.PathLike[str] | None = None,
+    workers: int = 0,
+    reconnect_timeout: float = 30,
+    cache: int = 0,
 ) -> _core.Feed:
     """A feed from the daemon at `socket` or SEEDFEED_SOCKET, or else from a private one."""
     path = os.environ.get("SEEDFEED_SOCKET", "") if socket is None else os.fspath(socket)
     path = path and os.path.abspath(path)  # A reconnect may come after a chdir.
-    return _core.Feed(os.fsencode(path), os.fsencode(_EXECUTABLE), workers, reconnect_timeout)
+    return _core.Feed(
+        os.fsencode(path), os.fsencode(_EXECUTABLE), workers, cache, reconnect_timeout
+    )

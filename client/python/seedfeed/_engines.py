@@ -1,5 +1,6 @@
 """What makes a loader's batches."""
 
+import json
 from abc import ABC, abstractmethod
 from collections import namedtuple
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seedfeed import _core
+from seedfeed._errors import ArgumentError
 from seedfeed._torch import torch
 
 if TYPE_CHECKING:
@@ -90,7 +92,13 @@ class FedEngine(Engine):
         return self._feed.prefetch
 
     def stats(self) -> dict[str, Any]:
-        return self._feed.stats()
+        text, daemon_restarts = self._feed.status()
+        daemon = json.loads(text)
+        (job,) = daemon["jobs"]
+        names = ("daemon_pid", "cache_bytes", "cache_used_bytes", "cached_images")
+        own = {name: value for name, value in job.items() if name not in ("id", "trainer_pid")}
+        shared = {name: daemon[name] for name in names}
+        return {"worker_pids": [], **own, **shared, "daemon_restarts": daemon_restarts}
 
     def close(self) -> None:
         self._feed.close()
@@ -107,22 +115,43 @@ def _rebuild_batch(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     return _batch_type(names)(*values)
 
 
+def _reader(
+    name: str, dtype: str, channels_last: bool, as_torch: bool
+) -> tuple[np.dtype[Any], Callable[[NDArray[Any]], Any] | None]:
+    """The type that a field lies in memory as, and what makes the trainer's value of that."""
+    if dtype in (("float128", "complex256") if as_torch else ("bfloat16",)):
+        lacks, other = ("torch", "numpy") if as_torch else ("NumPy", "torch")
+        raise ArgumentError(f"{name} is {dtype}, which {lacks} lacks; use output='{other}'")
+
+    def convert(array: NDArray[Any]) -> Any:
+        if channels_last:
+            array = array.swapaxes(-1, -3).swapaxes(-1, -2)
+        value = torch.from_numpy(array) if as_torch else array
+        return value.view(torch.bfloat16) if dtype == "bfloat16" else value  # type: ignore[call-overload]
+
+    if dtype == "bfloat16" or channels_last:
+        return np.dtype("int16" if dtype == "bfloat16" else dtype), convert
+    return np.dtype(dtype), torch.from_numpy if as_torch else None
+
+
 class NativeEngine(FedEngine):
     def __init__(
         self, feed: _core.Feed, job: _core.Job, index: _core.Index, batched: bool, as_torch: bool
     ) -> None:
         super().__init__(feed)
         fields = feed.open_native(job, index)
-        self._type = _batch_type(tuple(name for name, _, _ in fields))
-        self._fields = [(np.dtype(dtype), tuple(shape)) for _, dtype, shape in fields]
+        self._type = _batch_type(tuple(field[0] for field in fields))
+        self._fields = [
+            (tuple(shape), *_reader(name, dtype, channels_last, as_torch))
+            for name, dtype, shape, channels_last in fields
+        ]
         self._batched = batched
-        self._as_torch = as_torch
 
     def _read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
         values = []
-        for (dtype, shape), offset in zip(self._fields, offsets, strict=True):
+        for (shape, dtype, convert), offset in zip(self._fields, offsets):  # noqa: B905
             array = np.ndarray((rows, *shape) if self._batched else shape, dtype, slot, offset)
             if copy:
                 array = array.copy()
-            values.append(torch.from_numpy(array) if self._as_torch else array)
+            values.append(convert(array) if convert else array)
         return self._type(*values)

@@ -29,7 +29,7 @@ T_co = TypeVar("T_co", covariant=True)
 _FIXED = frozenset(
     {"dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"}
     | {"shuffle", "seed", "rank", "world_size", "generator", "output", "socket", "on_error"}
-    | {"reconnect_timeout"}
+    | {"reconnect_timeout", "cache"}
 )
 _FIXED_WHILE_WORKERS_LAST = frozenset({"num_workers", "collate_fn", "timeout", "prefetch_factor"})
 
@@ -46,11 +46,12 @@ class DataLoader(_torch.DataLoader[T_co]):
     Args:
         seed: The run seed. Unset: a DistributedSampler's; else 0 for several ranks or without
             torch; else drawn once from `generator` or torch's default one.
-        rank, world_size: Which share of each step to deliver. Unset: a DistributedSampler's, or all.
+        rank, world_size: Which share of each step to give. Unset: a DistributedSampler's, or all.
         num_workers: Unset: 0 for a Python dataset, the usable cores for a native source.
         timeout: Seconds without progress before a worker is killed and its task redone; 0 is never.
         output: "torch" or "numpy". Unset: torch where it is installed.
         socket: A running daemon. Unset: SEEDFEED_SOCKET's, or else a private one, as "" is.
+        cache: Memory for decoded images in a private daemon, such as "8GB".
         on_error: "raise" at a bad sample's turn, or "replace" it with another, marked invalid.
         reconnect_timeout: Seconds to wait for a running daemon that has gone to come back.
     """
@@ -80,6 +81,7 @@ class DataLoader(_torch.DataLoader[T_co]):
         world_size: int | None = None,
         output: str | None = None,
         socket: str | os.PathLike[str] | None = None,
+        cache: int | str | None = None,
         on_error: str = "raise",
         reconnect_timeout: float = 30,
     ) -> None:
@@ -111,6 +113,7 @@ class DataLoader(_torch.DataLoader[T_co]):
         self.world_size = world_size
         self.output = output
         self.socket = socket
+        self.cache = cache
         self.on_error = on_error
         self.reconnect_timeout = reconnect_timeout
         _arguments.check_settings(self, native=source is not None)
@@ -142,7 +145,8 @@ class DataLoader(_torch.DataLoader[T_co]):
         self._waited = 0.0
         self._started: float | None = None
         if source is not None:
-            feed = _daemon.connect(socket, max(num_workers, 1), reconnect_timeout)
+            budget = _arguments.cache_bytes(cache)
+            feed = _daemon.connect(socket, max(num_workers, 1), reconnect_timeout, budget)
             self._engine = NativeEngine(
                 feed, order.job, source._index, self._batched, self._as_torch
             )
@@ -241,16 +245,16 @@ class DataLoader(_torch.DataLoader[T_co]):
         return self._pinned(engine.peek(at)[0])
 
     def stats(self) -> dict[str, Any]:
-        """Process ids, restarts, counts, waits and rates (docs/python.md)."""
+        """Rates, waits, time by stage, process ids, and a verdict (docs/daemon.md)."""
         seconds = 0.0 if self._started is None else time.perf_counter() - self._started
         return {
+            "wait_seconds": self._waited,
+            "wait_share": self._waited / seconds if seconds else 0.0,
+            "samples_per_second": self._samples / seconds if seconds else 0.0,
             **self._start_engine(refresh=False).stats(),
             "batches": self._batches,
             "samples": self._samples,
             "replaced_samples": self._replaced,
-            "wait_seconds": self._waited,
-            "wait_share": self._waited / seconds if seconds else 0.0,
-            "samples_per_second": self._samples / seconds if seconds else 0.0,
         }
 
     def job_json(self) -> str:
@@ -281,7 +285,7 @@ class DataLoader(_torch.DataLoader[T_co]):
 
     def _tuning(self) -> dict[str, Any]:
         """The job's fields that a Python dataset's loader may change between epochs."""
-        # With a batch sampler this is only the largest batch foreseen: a larger one reopens the job.
+        # With a batch sampler this is the largest batch foreseen: a larger one reopens the job.
         foreseen = 1 if not self._batched else 64 if self._source else 4096
         job: dict[str, Any] = {"batch_size": int(self.batch_size or foreseen)}
         if self.timeout:
@@ -292,9 +296,9 @@ class DataLoader(_torch.DataLoader[T_co]):
         return job
 
     def _fit(self) -> None:
-        source = self._source
-        fingerprint = source._index.fingerprint if source else fingerprint_of(self.dataset)
-        self._order.fit(length_of(self.dataset) or 0, fingerprint)
+        index = self._source._index if self._source else None
+        fingerprint = index.fingerprint if index else fingerprint_of(self.dataset)
+        self._order.fit(length_of(self.dataset) or 0, fingerprint, index)
 
     def _in_epoch(self) -> bool:
         return self._pass is not None
@@ -375,7 +379,7 @@ def _rebuild(kind: type[DataLoader[Any]], arguments: dict[str, Any], state: Any)
 
 
 class _Iterator:
-    """After an error or an interrupt the position is unchanged, and next() tries the batch again."""
+    """After an error or an interrupt the position is unchanged, and next() tries again."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._loader = loader

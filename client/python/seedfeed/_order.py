@@ -39,12 +39,15 @@ class Order:
             self.relay = EpochRelay.of(sampling.follows_epochs)
             self.relay.listeners.add(self)
 
-    def fit(self, samples: int, fingerprint: str) -> None:
+    def fit(self, samples: int, fingerprint: str, index: _core.Index | None) -> None:
         """Comes before any other use, and again whenever the dataset may have changed."""
         if self.dataset == (samples, fingerprint):
             return
         sampling = self.sampling
-        plan = _core.Plan(self.job, samples)
+        if index is not None and sampling.custom is None:
+            plan = _core.Plan.of_source(self.job, index)
+        else:
+            plan = _core.Plan(self.job, samples)
         custom, length = None, plan.length
         if sampling.custom is not None:
             role = "batch sampler" if sampling.custom_batches else "sampler"

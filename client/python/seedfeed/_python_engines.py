@@ -86,6 +86,7 @@ class InlineEngine(Engine):
             "worker_restarts": 0,
             "daemon_restarts": 0,
             "worker_seconds": 0.0,
+            "verdict": "all loading is done while the trainer waits; set num_workers to end that",
         }
 
     def close(self) -> None:

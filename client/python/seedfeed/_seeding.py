@@ -13,7 +13,7 @@ from seedfeed import _core
 from seedfeed._generators import find_generators
 from seedfeed._torch import HAVE_TORCH, Generator, torch
 
-# The key in force, as (seed, epoch, index, visit, kind), and its rng() once that has been asked for.
+# The key in force, as (seed, epoch, index, visit, kind), and its rng() once it has been asked for.
 _current: list[Any] = [None, None]
 
 

@@ -29,8 +29,8 @@ from seedfeed._torch import HAVE_TORCH, torch
 _ALIGNMENT = 64
 _SMALLEST_SHARED = 256  # Bytes. Below this the bookkeeping outweighs the data.
 
-# Settings of the trainer's process that change what a dataset returns. A forked worker would inherit
-# them, so ours are given them.
+# Settings of the trainer's process that change what a dataset returns. A forked worker would
+# inherit them, so ours are given them.
 _SETTINGS = (
     ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"),
     ("PIL.Image", "MAX_IMAGE_PIXELS"),
@@ -95,10 +95,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if name not in self.modules:
             top = name.partition(".")[0]
             self.modules[name] = top != "__main__" and name in sys.modules and _importable(top)
-            if not self.modules[name] and name in sys.modules and top != "__main__":
-                if name not in cloudpickle.list_registry_pickle_by_value():
-                    cloudpickle.register_pickle_by_value(sys.modules[name])
-                    self._registered.append(sys.modules[name])
+            unreachable = not self.modules[name] and name in sys.modules and top != "__main__"
+            if unreachable and name not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(sys.modules[name])
+                self._registered.append(sys.modules[name])
         return self.modules[name]
 
     def reducer_override(self, value: Any) -> Any:
@@ -181,8 +181,8 @@ def _explain(named: dict[str, Any], error: Exception) -> _core.Error:
     culprits = (_blame(name, value, set()) for name, value in named.items() if _fault(value))
     path, value = next(culprits, ("the dataset", None))
     return _core.Error(
-        f"cannot send {path}, a {type(value).__name__}, to the workers: {error}. Create it at first "
-        "use in __getitem__ or in worker_init_fn, or leave it out in __getstate__; "
+        f"cannot send {path}, a {type(value).__name__}, to the workers: {error}. Create it at "
+        "first use in __getitem__ or in worker_init_fn, or leave it out in __getstate__; "
         "num_workers=0 needs no pickling"
     )
 

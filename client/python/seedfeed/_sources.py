@@ -1,18 +1,21 @@
 """The native sources."""
 
 import json
+import keyword
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seedfeed import _core, _daemon
-from seedfeed._errors import ArgumentError
-from seedfeed._ops import Op, transform_spec
+from seedfeed._compose import transform_spec
+from seedfeed._errors import ArgumentError, real_number, whole_number
 from seedfeed._torch import Subset
+
+_Path: TypeAlias = str | os.PathLike[str]
 
 
 def _text(name: str, value: Any) -> str:
@@ -25,10 +28,28 @@ def _text(name: str, value: Any) -> str:
         raise ArgumentError(f"{name} must be UTF-8, and {value!r} is not") from None
 
 
+def _path(name: str, value: Any) -> str:
+    return _text(name, os.path.abspath(_text(name, value)))
+
+
+def _patterns(paths: _Path | Iterable[_Path]) -> dict[str, Any]:
+    many = [paths] if isinstance(paths, str) or not isinstance(paths, Iterable) else paths
+    return {"paths": [_text("a path", path) for path in many], "root": _path("root", ".")}
+
+
+def _image_options(classes: Sequence[str] | None, exif: bool) -> dict[str, Any]:
+    options: dict[str, Any] = {} if exif else {"exif": False}
+    if classes is not None:
+        if isinstance(classes, str) or len(classes) == 0:
+            raise ArgumentError(f"classes must be a list of names, not {classes!r}")
+        options["classes"] = [_text("a class", name) for name in classes]
+    return options
+
+
 class Source:
     """Samples that the daemon's workers read with no Python. They are listed once, here."""
 
-    def __init__(self, kind: dict[str, Any], transform: Op | Iterable[Op] | None) -> None:
+    def __init__(self, kind: dict[str, Any], transform: Any = None) -> None:
         self._spec = {**kind, "transform": transform_spec(transform)}
         self._scanned: _core.Index | None = None
         len(self)
@@ -56,34 +77,135 @@ class Source:
         return f"<{type(self).__name__} {json.dumps(self._spec, ensure_ascii=False)}>"
 
 
-class ImageFolder(Source):
-    """Images at root/class/name.jpg, numbered as torchvision numbers them.
-
-    Its batches are (image, label). `classes` fixes the numbering, as a validation folder that lacks
-    some classes needs. Photos are turned upright by their EXIF orientation, unless `exif=False`.
-    """
-
-    def __init__(
-        self,
-        root: str | os.PathLike[str],
-        transform: Op | Iterable[Op] | None = None,
-        classes: Sequence[str] | None = None,
-        *,
-        exif: bool = True,
-    ) -> None:
-        folder: dict[str, Any] = {"root": _text("root", os.path.abspath(_text("root", root)))}
-        if classes is not None:
-            if isinstance(classes, str) or len(classes) == 0:
-                raise ArgumentError(f"classes must be a list of names, not {classes!r}")
-            folder["classes"] = [_text("a class", name) for name in classes]
-        if not exif:
-            folder["exif"] = False
-        super().__init__({"image_folder": folder}, transform)
-
+class _Labelled(Source):
     @property
     def classes(self) -> list[str]:
         """The class names, by label."""
         return [os.fsdecode(name) for name in self._index.classes]
+
+
+class ImageFolder(_Labelled):
+    """Images at root/class/name.jpg, numbered as torchvision numbers them.
+
+    Its batches are (image, label). `transform` is a list of ops or a torchvision Compose. `classes`
+    fixes the numbering, as a validation folder that lacks some classes needs. Photos are turned
+    upright by their EXIF orientation, unless `exif=False`.
+    """
+
+    def __init__(
+        self,
+        root: _Path,
+        transform: Any = None,
+        classes: Sequence[str] | None = None,
+        *,
+        exif: bool = True,
+    ) -> None:
+        folder = {"root": _path("root", root), **_image_options(classes, exif)}
+        super().__init__({"image_folder": folder}, transform)
+
+
+class ImageList(_Labelled):
+    """The images that a CSV or TSV file lists, under a header that names `path` and `label`.
+
+    Paths are relative to `root`, else to the file. Integer labels stay as they are, and any others
+    are numbered in sorted order. With `label=None` there are none. The rest is as in ImageFolder.
+    """
+
+    def __init__(
+        self,
+        csv: _Path,
+        transform: Any = None,
+        root: _Path | None = None,
+        path: str = "path",
+        label: str | None = "label",
+        *,
+        classes: Sequence[str] | None = None,
+        exif: bool = True,
+    ) -> None:
+        columns = {"path": _text("path", path), "label": _text("label", label or "")}
+        manifest = {"csv": _path("csv", csv), **columns, **_image_options(classes, exif)}
+        if root is not None:
+            manifest["root"] = _path("root", root)
+        super().__init__({"image_list": manifest}, transform)
+
+
+class TarShards(_Labelled):
+    """WebDataset shards, read at random. `paths` is a list, a glob or a brace pattern.
+
+    `image` and `label` list the extensions to look for. The rest is as in ImageList.
+    """
+
+    def __init__(
+        self,
+        paths: _Path | Iterable[_Path],
+        transform: Any = None,
+        image: str = "jpg;jpeg;png;webp",
+        label: str | None = "cls",
+        *,
+        classes: Sequence[str] | None = None,
+        exif: bool = True,
+    ) -> None:
+        members = {"image": _text("image", image), "label": _text("label", label or "")}
+        shards = {**_patterns(paths), **members, **_image_options(classes, exif)}
+        super().__init__({"tar_shards": shards}, transform)
+
+
+class Arrays(Source):
+    """The rows of .npy files of one length. Each keyword is a field of the batch.
+
+    A transform applies to `image`, which must then be uint8 of shape (N, H, W) or (N, H, W, C).
+    """
+
+    def __init__(self, transform: Any = None, **npy_paths: _Path) -> None:
+        for name in npy_paths:
+            if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
+                raise ArgumentError(f"{name!r} cannot be the name of a batch's field")
+        arrays = [{"name": name, "path": _path(name, path)} for name, path in npy_paths.items()]
+        super().__init__({"arrays": {"fields": arrays}}, transform)
+
+
+class Tokens(Source):
+    """Windows of `seq_len + 1` tokens, as int64, that start every `stride` and stay in one file.
+
+    `paths` is as in TarShards. A file that is not .npy needs `dtype`.
+    """
+
+    def __init__(
+        self,
+        paths: _Path | Iterable[_Path],
+        seq_len: int,
+        dtype: Any = None,
+        stride: int | None = None,
+    ) -> None:
+        tokens = {**_patterns(paths), "seq_len": whole_number("seq_len", seq_len, 1, 2**31)}
+        if dtype is not None:
+            tokens["dtype"] = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+        if stride is not None:
+            tokens["stride"] = whole_number("stride", stride, 1, 2**31)
+        super().__init__({"tokens": tokens})
+
+
+class Mix(_Labelled):
+    """Draws on native sources in proportion to `weights`, `length` samples to an epoch.
+
+    Each source is gone through whole, across epoch ends, before any of its samples comes again.
+    Indices run through the sources in turn, so len() counts them all, as `length` does if unset.
+    """
+
+    def __init__(
+        self, sources: Sequence[Source], weights: Sequence[float], length: int | None = None
+    ) -> None:
+        sources = list(sources)
+        for source in sources:
+            if not isinstance(source, Source):
+                raise ArgumentError(f"a Mix takes whole native sources, not {source!r:.200}")
+        mix: dict[str, Any] = {
+            "sources": [source._spec for source in sources],
+            "weights": [real_number("a weight", weight, 0) for weight in weights],
+        }
+        if length is not None:
+            mix["length"] = whole_number("length", length, 1, 2**48)
+        super().__init__({"mix": mix})
 
 
 def find_source(dataset: Any) -> tuple[Source | None, NDArray[np.uint64] | None]:

@@ -79,10 +79,14 @@ class Link {
     return {mapping->data(), 1, &size, owner};
   }
 
-  void Working(int64_t row) { link_.Working(row < 0 ? kNoRow : static_cast<uint32_t>(row)); }
+  void Working(int64_t row) {
+    if (row < 0) link_.trace().Lap(kReadStage);
+    link_.Working(row < 0 ? kNoRow : static_cast<uint32_t>(row));
+  }
 
   void Succeed(const std::vector<uint64_t>& indices, uint64_t bytes) {
-    for (uint32_t row = 0; row < indices.size(); ++row) link_.Label(row, indices[row]);
+    std::byte* slot = link_.Slot(bytes).data();
+    for (uint32_t row = 0; row < indices.size(); ++row) link_.Label(slot, row, indices[row]);
     link_.Succeed(bytes);
   }
 

@@ -20,18 +20,19 @@ class Field {
  public:
   const std::string& name() const { return name_; }
   DType dtype() const { return dtype_; }
-  // Rows first, in C order: N×3×H×W for images.
+  // Rows first, in C order: N×3×H×W for images, or N×H×W×3 after channels_last.
   std::span<const std::int64_t> shape() const { return shape_; }
   std::span<std::byte> bytes() const { return bytes_; }
 
-  // Throws unless T is the field's element type.
+  // Throws unless T is the field's element type. For a type that C++ lacks, use bytes().
   template <typename T>
   std::span<T> as() const {
     using Element = std::remove_const_t<T>;
     static_assert(std::is_arithmetic_v<Element>);
-    const char* kind = std::is_floating_point_v<Element> ? "float"
-                       : std::is_signed_v<Element>       ? "int"
-                                                         : "uint";
+    const char* kind = std::is_same_v<Element, bool>       ? "bool"
+                       : std::is_floating_point_v<Element> ? "float"
+                       : std::is_signed_v<Element>         ? "int"
+                                                           : "uint";
     Require(kind, 8 * sizeof(T));
     return {reinterpret_cast<T*>(bytes_.data()), bytes_.size() / sizeof(T)};
   }

@@ -19,6 +19,8 @@ struct LoaderOptions {
   std::string socket = {};
   // A private daemon's workers. Zero: one for each usable core.
   std::uint32_t workers = 0;
+  // Bytes that a private daemon keeps decoded images in.
+  std::uint64_t cache = 0;
   // A private daemon's program, looked up in PATH if it has no slash.
   std::string executable = "seedfeed";
   // What the job's relative paths start from. Empty: the working directory.
@@ -37,6 +39,9 @@ struct LoaderStats {
   std::vector<int> worker_pids;
   std::uint64_t worker_restarts = 0;
   std::uint64_t daemon_restarts = 0;
+  // The share of its time that the trainer waits for batches, and what to change about that.
+  double wait_share = 0;
+  std::string verdict;
 };
 
 // Delivers a job's batches. One thread at a time may use it. Every method may throw Error.

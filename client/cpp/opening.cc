@@ -1,0 +1,53 @@
+#include "client/cpp/opening.h"
+
+#include "common/base/fail.h"
+#include "common/base/hash.h"
+
+namespace seedfeed {
+namespace {
+
+// A subset or a weighted sampler takes a Mix as one plain dataset.
+std::vector<uint64_t> MixSizes(const proto::Job& job, const Index& index) {
+  std::vector<uint64_t> sizes;
+  if (!job.subset().empty() || job.sampler().has_weighted()) return sizes;
+  for (const proto::Catalog& part : index.catalog.parts()) sizes.push_back(part.samples());
+  return sizes;
+}
+
+}  // namespace
+
+uint64_t CountSamples(const proto::Job& job, const Index& index) {
+  return job.subset().empty() ? index.catalog.samples() : job.subset().size();
+}
+
+Opening MakeOpening(const proto::Job& job, uint64_t samples) {
+  proto::Open open;
+  *open.mutable_job() = job;
+  open.mutable_job()->clear_subset();
+  if (job.sampler().has_weighted()) open.mutable_job()->clear_sampler();
+  open.set_samples(samples);
+  return {std::move(open), {}};
+}
+
+Opening MakeOpening(const proto::Job& job, const Index& index) {
+  Opening opening = MakeOpening(job, CountSamples(job, index));
+  *opening.open.mutable_catalog() = index.catalog;
+  for (const uint64_t size : MixSizes(job, index)) opening.open.add_mix_sizes(size);
+  opening.fds = {index.segment};
+  if (job.subset().empty()) return opening;
+  for (const uint64_t item : job.subset()) {
+    if (item >= index.catalog.samples()) {
+      Fail("the subset has index {}, but the source has {} samples", item, index.catalog.samples());
+    }
+  }
+  const auto items = std::as_bytes(std::span(job.subset().data(), job.subset().size()));
+  opening.open.set_subset_hash(Hash().Bytes(items.data(), items.size()).value());
+  opening.fds.push_back(MakeConstantSegment("seedfeed-subset", std::span(&items, 1)));
+  return opening;
+}
+
+Plan MakePlan(const proto::Job& job, const Index& index) {
+  return {job, CountSamples(job, index), MixSizes(job, index)};
+}
+
+}  // namespace seedfeed

@@ -1,0 +1,85 @@
+"""Ops that hold ops, and the way from any transform, torchvision's too, to a job's list of ops."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from seedfeed import _ops
+from seedfeed._errors import ArgumentError, real_number
+from seedfeed._ops import Op, ToDtype
+
+# They change how torchvision holds an image, and no value.
+_WITHOUT_EFFECT = frozenset({"Identity", "PILToTensor", "ToImage", "ToPureTensor"})
+
+
+@dataclass(frozen=True)
+class RandomApply(Op):
+    """Runs all of `transforms` with probability `p`."""
+
+    _kind = "random_apply"
+    transforms: Sequence[Any]
+    p: float = 0.5
+
+    def _spec(self) -> dict[str, Any]:
+        held = transform_spec(self.transforms)
+        return {self._kind: {**self._arguments("transforms"), "transforms": held}}
+
+
+@dataclass(frozen=True)
+class RandomChoice(Op):
+    """Runs one of `transforms`, chosen by the weights `p`."""
+
+    _kind = "random_choice"
+    transforms: Sequence[Any]
+    p: Sequence[float] | None = None
+
+    def _spec(self) -> dict[str, Any]:
+        nothing = [_ops.RandomHorizontalFlip(0)]
+        branches = [_flatten(branch) or nothing for branch in self.transforms]
+        held = [ops[0] if len(ops) == 1 else RandomApply(ops, 1) for ops in branches]
+        weights = [real_number("RandomChoice's p", it) for it in (() if self.p is None else self.p)]
+        return {self._kind: {"transforms": transform_spec(held), "p": weights}}
+
+
+def _cannot_run(op: Any, why: str) -> ArgumentError:
+    return ArgumentError(
+        f"a native source cannot run {op!r:.200}: {why}. To keep it, give DataLoader a Python "
+        "dataset, such as torchvision's ImageFolder"
+    )
+
+
+def _from_torchvision(op: Any) -> list[Op]:
+    name, second_version = type(op).__name__, ".v2" in type(op).__module__
+    if name == "Compose":
+        return _flatten(op.transforms)
+    if name in _WITHOUT_EFFECT:
+        return []
+    if name in ("ToTensor", "ConvertImageDtype"):
+        return [ToDtype(getattr(op, "dtype", "float32"), scale=True)]
+    kind = next((it for it in Op.__subclasses__() if it.__name__ == name), None)
+    if kind is None:
+        raise _cannot_run(op, "it is not among Seedfeed's ops")
+    if "default" not in getattr(getattr(op, "_labels_getter", None), "__name__", "default"):
+        raise _cannot_run(op, "the labels are always the source's, so labels_getter has no use")
+    arguments = {field.name: getattr(op, field.name) for field in fields(kind)}
+    # Two arguments are not kept as they were given.
+    if name == "RandomErasing" and arguments["value"] is None:
+        arguments["value"] = "random"
+    if name == "RandomCrop" and second_version and op.padding is not None:
+        left, right, top, bottom = op.padding
+        arguments["padding"] = left, top, right, bottom
+    return [kind(**arguments)]
+
+
+def _flatten(transform: Any) -> list[Op]:
+    if isinstance(transform, Op):
+        return [transform]
+    if type(transform).__module__.startswith("torchvision.transforms"):  # No subclass is.
+        return _from_torchvision(transform)
+    if isinstance(transform, Iterable) and not isinstance(transform, str):
+        return [op for part in transform for op in _flatten(part)]
+    raise _cannot_run(transform, "it is not among Seedfeed's ops")
+
+
+def transform_spec(transform: Any) -> list[dict[str, Any]]:
+    return [] if transform is None else [op._spec() for op in _flatten(transform)]

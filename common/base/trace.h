@@ -1,0 +1,65 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+namespace seedfeed {
+
+enum Stage : uint32_t { kReadStage, kDecodeStage, kOpsStage, kHandOverStage, kStages };
+
+// What some tasks took and met. It travels in shared memory.
+struct Tally {
+  std::array<uint64_t, kStages> nanoseconds{};
+  uint64_t substitutes = 0;
+  uint64_t cache_hits = 0;
+  uint64_t cache_misses = 0;
+  uint64_t blocks_read = 0;  // From storage, as against the page cache.
+
+  uint64_t busy_nanoseconds() const {
+    uint64_t sum = 0;
+    for (const uint64_t part : nanoseconds) sum += part;
+    return sum;
+  }
+
+  void Add(const Tally& other) {
+    for (size_t stage = 0; stage < kStages; ++stage) nanoseconds[stage] += other.nanoseconds[stage];
+    substitutes += other.substitutes;
+    cache_hits += other.cache_hits;
+    cache_misses += other.cache_misses;
+    blocks_read += other.blocks_read;
+  }
+};
+
+// Follows one task: where its time goes and, for `seedfeed explain`, what it draws.
+class Trace {
+ public:
+  void Start() {
+    tally = {};
+    mark_ = Clock::now();
+  }
+
+  // Charges the time since the last call to `stage`.
+  void Lap(Stage stage) {
+    const Clock::time_point now = Clock::now();
+    tally.nanoseconds[stage] += std::chrono::nanoseconds(now - std::exchange(mark_, now)).count();
+  }
+
+  template <typename... Args>
+  void Note(fmt::format_string<Args...> format, Args&&... args) {
+    if (notes != nullptr) *notes += "  " + fmt::format(format, std::forward<Args>(args)...);
+  }
+
+  Tally tally;
+  std::string* notes = nullptr;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point mark_ = Clock::now();
+};
+
+}  // namespace seedfeed

@@ -1,0 +1,65 @@
+#include "server/cli/replay.h"
+
+#include "client/cpp/opening.h"
+#include "common/base/fail.h"
+#include "common/base/job.h"
+#include "common/base/limits.h"
+#include "server/cli/progress_bar.h"
+
+namespace seedfeed {
+
+Replay::Replay(proto::Job job, const ReplayFlags& flags) {
+  if (flags.rank) job.set_rank(*flags.rank);
+  CheckJob(job);
+  ProgressBar bar;
+  const Scanned scanned = Scan(job.source(), [&](uint64_t n) { bar.Show("scanning", n, n, n); });
+  const Index index{catalog_ = scanned.catalog, scanned.index};
+  const Opening opening = MakeOpening(job, index);
+  filler_.emplace(opening.open, opening.fds);
+  Plan plan = MakePlan(job, index);
+  if (flags.step >= plan.steps()) {
+    Fail("there is no step {} in an epoch of {} steps", flags.step, plan.steps());
+  }
+  const Cursor at{job.seed(), flags.epoch, flags.step * plan.global_batch()};
+  std::vector<Sample> samples;
+  plan.Deal(at, samples);
+  const auto rows = static_cast<uint32_t>(samples.size());
+  Limits::Get().batch_bytes.Check("the size of a batch in bytes", filler_->layout().Bytes(rows));
+  slot_.resize(filler_->layout().Bytes(rows));
+
+  Trace trace;
+  trace.notes = &notes_;
+  Workspace workspace{trace};
+  for (uint32_t row = 0; row < rows; ++row) {
+    rows_.push_back(
+        {samples[row].index, row < plan.ValidRows(at.position) ? "" : "padding", "", false});
+    try {
+      filler_->Fill({at.seed, at.epoch, rows, row, std::span(samples).subspan(row, 1), samples[0],
+                     samples[(row + rows - 1) % rows]},
+                    slot_.data(), workspace, *this);
+    } catch (const Error& error) {
+      rows_.back().remark = error.what();
+    }
+  }
+  title_ =
+      fmt::format("seed {}, epoch {}, step {}, position {}, rank {} of {}{}", at.seed, at.epoch,
+                  flags.step, at.position, job.rank(), job.world_size(), *batch_notes_);
+}
+
+void Replay::Working(uint32_t /*row*/) {
+  if (!batch_notes_) batch_notes_ = notes_;
+}
+
+void Replay::Label(uint32_t row, uint64_t index) {
+  Row& it = rows_[row];
+  if (index != it.index) it.remark = "in place of the bad " + filler_->dataset().Name(it.index);
+  it = {index, it.remark, notes_, true};
+}
+
+const std::byte* Replay::Value(size_t field, size_t row) const {
+  const BatchLayout& layout = filler_->layout();
+  return slot_.data() + layout.Offset(field, static_cast<uint32_t>(rows_.size())) +
+         row * layout.fields()[field].row_bytes;
+}
+
+}  // namespace seedfeed

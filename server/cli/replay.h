@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/sources/batch_filler.h"
+
+namespace seedfeed {
+
+struct ReplayFlags {
+  std::string job;
+  uint64_t epoch = 0;
+  uint64_t step = 0;
+  std::optional<uint32_t> rank;
+};
+
+// One batch, made in this process with no daemon, and an account of each row.
+class Replay : BatchFiller::Observer {
+ public:
+  struct Row {
+    uint64_t index;      // Of the sample that it holds.
+    std::string remark;  // Why it is not valid, if it is not.
+    std::string drawn;
+    bool made;
+  };
+
+  Replay(proto::Job job, const ReplayFlags& flags);
+
+  const proto::Catalog& catalog() const { return catalog_; }
+  const BatchFiller& filler() const { return *filler_; }
+  const std::string& title() const { return title_; }
+  const std::vector<Row>& rows() const { return rows_; }
+  const std::byte* Value(size_t field, size_t row) const;
+
+ private:
+  void Working(uint32_t row) override;
+  void Label(uint32_t row, uint64_t index) override;
+
+  proto::Catalog catalog_;
+  std::optional<BatchFiller> filler_;
+  std::string title_;
+  std::vector<Row> rows_;
+  std::vector<std::byte> slot_;
+  std::string notes_;
+  std::optional<std::string> batch_notes_;
+};
+
+// `seedfeed explain` and `seedfeed preview`.
+void Explain(const ReplayFlags& flags);
+void Preview(const ReplayFlags& flags, const std::string& output);
+
+}  // namespace seedfeed

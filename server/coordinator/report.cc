@@ -1,0 +1,69 @@
+#include "server/coordinator/report.h"
+
+#include <algorithm>
+
+namespace seedfeed {
+namespace {
+
+double Seconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-9; }
+
+std::string Remedy(const Account& account, uint32_t workers, uint32_t cores) {
+  const Tally& tally = account.tally;
+  const bool python = account.source.empty();
+  const auto stage = std::ranges::max_element(tally.nanoseconds) - tally.nanoseconds.begin();
+  if (stage == kReadStage && tally.blocks_read > 0) {
+    return "workers wait for storage, so use faster storage, more workers or a cache";
+  }
+  if (workers < cores) return fmt::format("raise the workers from {} towards {}", workers, cores);
+  if (python) {
+    return stage == kReadStage
+               ? "the time goes into __getitem__, so use a native source or more cores"
+               : "the time goes into collating, so return smaller samples or use more cores";
+  }
+  if (stage != kDecodeStage) return "every core is in use, so use more of them or fewer ops";
+  return tally.cache_hits + tally.cache_misses == 0
+             ? "the time goes into decoding, so set a cache, store smaller images or use more cores"
+             : "the time goes into decoding, so let the cache fill, enlarge it or use more cores";
+}
+
+}  // namespace
+
+void Report(const Account& account, const TrainerStatus& trainer, uint32_t cores,
+            proto::JobStatus& status) {
+  const auto count = [](uint64_t number) { return static_cast<double>(number); };
+  const Tally& tally = account.tally;
+  const double seconds = Seconds(trainer.nanoseconds);
+  status.set_source(account.source.empty() ? "a Python dataset" : account.source);
+  status.set_epoch(count(trainer.epoch));
+  status.set_position(count(trainer.position));
+  status.set_batches(count(trainer.batches));
+  status.set_samples(count(trainer.samples));
+  status.set_samples_per_second(seconds > 0 ? count(trainer.timed_samples) / seconds : 0);
+  status.set_wait_seconds(Seconds(trainer.waited_nanoseconds));
+  status.set_wait_share(seconds > 0 ? std::min(status.wait_seconds() / seconds, 1.0) : 0);
+  status.set_replaced_samples(count(tally.substitutes));
+  status.set_failed_batches(count(account.failed_batches));
+  status.set_shared_batches(count(account.shared_batches));
+  status.set_cache_hits(count(tally.cache_hits));
+  status.set_cache_misses(count(tally.cache_misses));
+  status.set_storage_bytes(count(tally.blocks_read) * 512);
+  status.set_prefetch_bytes(count(account.prefetch_bytes));
+  status.set_worker_seconds(Seconds(tally.busy_nanoseconds()));
+  proto::JobStatus::Stages& stages = *status.mutable_stage_seconds();
+  stages.set_read(Seconds(tally.nanoseconds[kReadStage]));
+  stages.set_decode(Seconds(tally.nanoseconds[kDecodeStage]));
+  stages.set_ops(Seconds(tally.nanoseconds[kOpsStage]));
+  stages.set_hand_over(Seconds(tally.nanoseconds[kHandOverStage]));
+
+  constexpr double kHarmlessWait = 0.05;
+  if (status.batches() < 2) {
+    status.set_verdict("too few batches to tell");
+  } else if (status.wait_share() < kHarmlessWait) {
+    status.set_verdict("the loader keeps up; change nothing");
+  } else {
+    status.set_verdict("the loader is the bottleneck: " +
+                       Remedy(account, status.worker_pids_size(), cores));
+  }
+}
+
+}  // namespace seedfeed

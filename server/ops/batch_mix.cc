@@ -1,0 +1,60 @@
+// MixUp and CutMix. They only draw a Blend; Pipeline::Mix carries it out.
+#include <algorithm>
+#include <cmath>
+
+#include "common/base/fail.h"
+#include "common/stream/distributions.h"
+#include "server/ops/op.h"
+
+namespace seedfeed {
+namespace {
+
+class BatchMix : public Op {
+ public:
+  BatchMix(const proto::BatchMix& spec, bool cut) : spec_(spec), cut_(cut) {
+    if (!(spec.alpha() >= 1e-6 && spec.alpha() <= 1e6)) {
+      Fail("alpha must be from 1e-6 to 1e6, not {}", spec.alpha());
+    }
+  }
+
+  void Describe(Output& output) override {
+    RequireUnmixed(output);
+    if (!cut_ && !output.floating()) Fail("it works on floats; put Normalize or ToDtype before it");
+    if (spec_.has_num_classes()) output.classes = std::max(spec_.num_classes(), 0);
+    if (output.classes == 0) Fail("it needs a positive num_classes");
+    output.mixed = true;
+  }
+
+  void Apply(Canvas& canvas, Draws& draws) const override {
+    double share = Beta(spec_.alpha(), draws);
+    if (cut_) {
+      const Size size = canvas.size();
+      const double reach = 0.5 * std::sqrt(1 - share);
+      const auto span = [&](int side) {
+        const int middle = draws.UpTo(side - 1);
+        const auto half = static_cast<int>(reach * side);
+        const int start = std::max(middle - half, 0);
+        return std::pair(start, std::min(middle + half, side) - start);
+      };
+      const auto [left, width] = span(size.width);
+      const auto [top, height] = span(size.height);
+      canvas.blend.box = {top, left, height, width};
+      share = 1 - 1.0 * height * width / (1.0 * size.height * size.width);
+      NoteBox(canvas, "cut_mix", *canvas.blend.box);
+    }
+    canvas.blend.share = static_cast<float>(share);
+    canvas.trace().Note("{}lam={:.6g}", cut_ ? "" : "mix_up ", share);
+  }
+
+ private:
+  proto::BatchMix spec_;
+  bool cut_;
+};
+
+}  // namespace
+
+std::unique_ptr<Op> MakeOp(const proto::BatchMix& spec, bool cut) {
+  return std::make_unique<BatchMix>(spec, cut);
+}
+
+}  // namespace seedfeed

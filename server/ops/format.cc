@@ -1,0 +1,86 @@
+// Normalize, ToDtype and ChannelsLast. They only describe the output: the work is done as the
+// pixels are written to the slot.
+#include <cmath>
+
+#include "common/base/dtypes.h"
+#include "common/base/fail.h"
+#include "server/ops/op.h"
+
+namespace seedfeed {
+namespace {
+
+class Normalize : public Op {
+ public:
+  explicit Normalize(proto::Normalize spec) : spec_(std::move(spec)) {}
+
+  void Describe(Output& output) override {
+    RequireUnmixed(output);
+    if (output.normalize) Fail("a pipeline can have only one");
+    for (const int count : {spec_.mean_size(), spec_.std_size()}) {
+      if (count != 1 && count != output.channels) {
+        Fail("mean and std must each have 1 or {} values, not {}", output.channels, count);
+      }
+    }
+    if (!output.floating()) output.dtype = DType::kFloat32;
+    Rescale& own = output.normalize.emplace(Rescale());
+    for (int c = 0; c < output.channels; ++c) {
+      const double mean = spec_.mean(c % spec_.mean_size());
+      const double deviation = spec_.std(c % spec_.std_size());
+      if (!(std::abs(mean) <= 1e12 && std::abs(deviation) >= 1e-12 && std::isfinite(deviation))) {
+        Fail("cannot subtract {} and divide by {}", mean, deviation);
+      }
+      output.from_levels.scale[c] = static_cast<float>(1 / (output.levels_per_unit * deviation));
+      own.scale[c] = static_cast<float>(1 / deviation);
+      own.bias[c] = output.from_levels.bias[c] = static_cast<float>(-mean / deviation);
+    }
+  }
+
+ private:
+  proto::Normalize spec_;
+};
+
+class ToDtype : public Op {
+ public:
+  explicit ToDtype(const proto::ToDtype& spec)
+      : dtype_(DTypeNamed(spec.dtype()).value_or(DType::kBool)), scale_(spec.scale()) {
+    if (dtype_ != DType::kUint8 && dtype_ != DType::kFloat32 && dtype_ != DType::kFloat16 &&
+        dtype_ != DType::kBfloat16) {
+      Fail("dtype must be uint8, float32, float16 or bfloat16, not '{}'", spec.dtype());
+    }
+  }
+
+  void Describe(Output& output) override {
+    if (dtype_ == DType::kUint8) {
+      if (output.floating()) Fail("floats cannot be turned back into uint8");
+      return;
+    }
+    if (!output.floating()) {
+      output.levels_per_unit = scale_ ? 255 : 1;
+      output.from_levels.scale.fill(static_cast<float>(1 / output.levels_per_unit));
+    }
+    output.dtype = dtype_;
+  }
+
+ private:
+  DType dtype_;
+  bool scale_;
+};
+
+class ChannelsLast : public Op {
+ public:
+  void Describe(Output& output) override { output.channels_last = true; }
+};
+
+}  // namespace
+
+std::unique_ptr<Op> MakeOp(const proto::Normalize& spec) {
+  return std::make_unique<Normalize>(spec);
+}
+
+std::unique_ptr<Op> MakeOp(const proto::ToDtype& spec) { return std::make_unique<ToDtype>(spec); }
+
+std::unique_ptr<Op> MakeOp(const proto::ChannelsLast& /*spec*/) {
+  return std::make_unique<ChannelsLast>();
+}
+
+}  // namespace seedfeed

@@ -1,0 +1,140 @@
+#include "server/ops/warp.h"
+
+#include <cstring>
+
+#include "common/base/fail.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "server/ops/warp.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace seedfeed::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// A lane is a pixel: its place as floats, or its levels as the bytes of an integer.
+constexpr hn::CappedTag<float, 16> kPlace;
+constexpr hn::RebindToSigned<decltype(kPlace)> kPixel;
+using Places = hn::Vec<decltype(kPlace)>;
+using Pixels = hn::Vec<decltype(kPixel)>;
+
+HWY_INLINE Places All(float value) { return hn::Set(kPlace, value); }
+
+// The edge pixels repeat outwards.
+HWY_INLINE Pixels Offsets(Places whole, int size, ptrdiff_t step) {
+  const Places inside = hn::Min(hn::Max(whole, All(0)), All(static_cast<float>(size - 1)));
+  return hn::Mul(hn::ConvertTo(kPixel, inside), hn::Set(kPixel, static_cast<int32_t>(step)));
+}
+
+// By hand, since pixels are not aligned and Highway's gathers want them to be.
+HWY_INLINE Pixels Gather(const Image& in, Pixels offsets) {
+  alignas(64) std::array<int32_t, 16> lanes;
+  hn::Store(offsets, kPixel, lanes.data());
+  for (size_t i = 0; i < hn::Lanes(kPixel); ++i) std::memcpy(&lanes[i], in.data + lanes[i], 4);
+  return hn::Load(kPixel, lanes.data());
+}
+
+// Of the pixel `tap` after the one that a point lies `d` beyond. The cubic is Pillow's.
+template <int kTaps>
+HWY_INLINE Places Weight(int tap, Places d) {
+  const Places rest = hn::Sub(All(1), d);
+  if (kTaps == 2) return tap == 0 ? rest : d;
+  const Places near = tap <= 0 ? rest : d;
+  const Places bend = hn::Mul(hn::Mul(d, rest), near);
+  return tap == 0 || tap == 1 ? hn::Add(near, bend) : hn::Neg(bend);
+}
+
+template <int kChannel>
+HWY_INLINE Places Level(Pixels pixels) {
+  return hn::ConvertTo(kPlace, hn::And(hn::ShiftRight<8 * kChannel>(pixels), hn::Set(kPixel, 255)));
+}
+
+template <int kChannel>
+HWY_INLINE Pixels Packed(Places sum) {
+  const Places level = hn::Min(hn::Max(hn::Add(sum, All(0.5F)), All(0)), All(255));
+  return hn::ShiftLeft<8 * kChannel>(hn::ConvertTo(kPixel, level));
+}
+
+template <int kTaps>
+HWY_INLINE Pixels Sample(const Image& in, Places x, Places y) {
+  if (kTaps == 1) {
+    return Gather(in, hn::Add(Offsets(x, in.width, in.channels), Offsets(y, in.height, in.stride)));
+  }
+  x = hn::Sub(x, All(0.5F));
+  y = hn::Sub(y, All(0.5F));
+  const Places left = hn::Floor(x);
+  const Places top = hn::Floor(y);
+  Places r = All(0);
+  Places g = r;
+  Places b = r;
+  for (int j = 1 - kTaps / 2; j <= kTaps / 2; ++j) {
+    const Pixels row = Offsets(hn::Add(top, All(static_cast<float>(j))), in.height, in.stride);
+    for (int i = 1 - kTaps / 2; i <= kTaps / 2; ++i) {
+      const Places column = hn::Add(left, All(static_cast<float>(i)));
+      const Pixels pixels = Gather(in, hn::Add(row, Offsets(column, in.width, in.channels)));
+      const Places weight =
+          hn::Mul(Weight<kTaps>(i, hn::Sub(x, left)), Weight<kTaps>(j, hn::Sub(y, top)));
+      r = hn::Add(r, hn::Mul(weight, Level<0>(pixels)));
+      g = hn::Add(g, hn::Mul(weight, Level<1>(pixels)));
+      b = hn::Add(b, hn::Mul(weight, Level<2>(pixels)));
+    }
+  }
+  return hn::Or(hn::Or(Packed<0>(r), Packed<1>(g)), Packed<2>(b));
+}
+
+template <int kTaps>
+void WarpRows(const Image& in, const Affine& m, int32_t fill, const Image& out) {
+  alignas(64) std::array<int32_t, 16> made;
+  const auto lanes = static_cast<int>(hn::Lanes(kPlace));
+  for (int row = 0; row < out.height; ++row) {
+    const Places x0 = All(static_cast<float>(m[0] * 0.5 + m[1] * (row + 0.5) + m[2]));
+    const Places y0 = All(static_cast<float>(m[3] * 0.5 + m[4] * (row + 0.5) + m[5]));
+    for (int column = 0; column < out.width; column += lanes) {
+      const Places columns = hn::ConvertTo(kPlace, hn::Iota(kPixel, column));
+      const Places x = hn::Add(hn::Mul(columns, All(static_cast<float>(m[0]))), x0);
+      const Places y = hn::Add(hn::Mul(columns, All(static_cast<float>(m[3]))), y0);
+      const auto inside = hn::And(hn::Ge(hn::Min(x, y), All(0)),
+                                  hn::And(hn::Lt(x, All(static_cast<float>(in.width))),
+                                          hn::Lt(y, All(static_cast<float>(in.height)))));
+      hn::Store(hn::IfThenElse(hn::RebindMask(kPixel, inside), Sample<kTaps>(in, x, y),
+                               hn::Set(kPixel, fill)),
+                kPixel, made.data());
+      // What spills past a pixel or a row is overwritten by the next, or lands in the slack.
+      uint8_t* target = out.At(row, column);
+      const ptrdiff_t step = out.channels;
+      for (int i = 0; i < lanes; ++i) std::memcpy(target + i * step, &made[i], 4);
+    }
+  }
+}
+
+void WarpImage(const Image& in, const Affine& map, Filter::Kernel kernel, int32_t fill,
+               const Image& out) {
+  if (kernel == Filter::kNearest) return WarpRows<1>(in, map, fill, out);
+  if (kernel == Filter::kBilinear) return WarpRows<2>(in, map, fill, out);
+  WarpRows<4>(in, map, fill, out);
+}
+
+}  // namespace
+}  // namespace seedfeed::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace seedfeed {
+
+HWY_EXPORT(WarpImage);
+
+Image Warp(const Image& in, const Affine& map, Filter::Kernel kernel, const uint8_t* fill,
+           Arena& arena) {
+  if (in.stride * in.height > INT32_MAX) Fail<BadSample>("an image over 2 GiB cannot be warped");
+  const Image out = Image::Make(in.size(), in.channels, arena);
+  int32_t packed = 0;
+  std::memcpy(&packed, fill, sizeof packed);
+  HWY_DYNAMIC_DISPATCH(WarpImage)(in, map, kernel, packed, out);
+  return out;
+}
+
+}  // namespace seedfeed
+#endif

@@ -1,0 +1,183 @@
+// .npy files of one length, each a field. They are mapped, since a row of an array in Fortran order
+// lies all over its file.
+#include <set>
+
+#include "common/base/fail.h"
+#include "common/base/hash.h"
+#include "server/sources/image_source.h"
+#include "server/sources/kinds.h"
+#include "server/sources/npy.h"
+#include "server/sources/patterns.h"
+
+namespace seedfeed {
+namespace {
+
+struct ArrayFile {
+  uint64_t bytes;
+  uint64_t offset;
+  uint32_t big_endian;
+  uint32_t fortran_order;
+};
+
+class StoredArray {
+ public:
+  StoredArray(std::string_view path, const ArrayFile& file, FieldSpec field, uint64_t rows)
+      : path_(path), file_(file), field_(std::move(field)), rows_(rows) {
+    const uint64_t room = file.bytes - file.offset;
+    if (file.offset > file.bytes || rows == 0 || field_.row_bytes > room / rows) FailDamagedIndex();
+  }
+
+  const std::string& path() const { return path_; }
+  const FieldSpec& field() const { return field_; }
+
+  void Copy(uint64_t row, std::byte* out) {
+    if (row >= rows_) FailDamagedIndex();
+    Open();
+    const std::byte* values = mapping_.data() + file_.offset;
+    if (file_.fortran_order == 0) {
+      std::memcpy(out, values + row * field_.row_bytes, field_.row_bytes);
+    } else if (field_.row_bytes > 0) {
+      const size_t item = SizeOf(field_.dtype);
+      Gather(values + row * item, 0, rows_ * item, out);
+    }
+    if (file_.big_endian != 0) SwapBytes(out, field_.row_bytes, field_.dtype);
+  }
+
+  void WillNeed(uint64_t row) {
+    if (file_.fortran_order != 0 || field_.row_bytes == 0) return;
+    Open().WillNeed(file_.offset + row * field_.row_bytes, field_.row_bytes);
+  }
+
+ private:
+  const InputFile& Open() {
+    if (input_) return *input_;
+    return Within(path_, [this] {
+      InputFile input(path_.c_str());
+      input.CheckUnchanged(file_.bytes);
+      mapping_ = Mapping(input.fd(), Mapping::kRead);
+      return std::ref(input_.emplace(std::move(input)));
+    });
+  }
+
+  // Returns the end of what it wrote.
+  std::byte* Gather(const std::byte* in, size_t axis, uint64_t stride, std::byte* out) const {
+    if (axis == field_.shape.size()) return std::copy_n(in, SizeOf(field_.dtype), out);
+    for (int64_t i = 0; i < field_.shape[axis]; ++i) {
+      out = Gather(in + i * stride, axis + 1, stride * field_.shape[axis], out);
+    }
+    return out;
+  }
+
+  std::string path_;
+  ArrayFile file_;
+  FieldSpec field_;
+  uint64_t rows_;
+  std::optional<InputFile> input_;
+  Mapping mapping_;
+};
+
+class LoadedPicture : public Picture {
+ public:
+  explicit LoadedPicture(const Image& image) : image_(image) {}
+  Size size() const override { return image_.size(); }
+  int channels() const override { return image_.channels; }
+  Image Read(const Box& box) override { return image_.Crop(box); }
+
+ private:
+  Image image_;
+};
+
+class ArraySource : public Source {
+ public:
+  ArraySource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index) {
+    const Table<ArrayFile> files = index.Next<ArrayFile>();
+    fields_ = catalog.fields();
+    const BatchLayout layout(fields_);
+    for (const FieldSpec& field : layout.fields()) {
+      const size_t place = arrays_.size();
+      arrays_.emplace_back(files.Text(place), files[place], field, catalog.samples());
+      if (field.name != "image" || spec.transform().empty()) continue;
+      const std::vector<int64_t>& shape = field.shape;
+      const int64_t channels = shape.size() == 3 ? shape[2] : 1;
+      if (field.dtype != DType::kUint8 || shape.size() < 2 || shape.size() > 3 || channels < 1 ||
+          channels > kMaxChannels) {
+        Fail("a transform needs {} to be uint8, and N×H×W or N×H×W×C with up to {} channels",
+             files.Text(place), kMaxChannels);
+      }
+      CheckSize(shape[0], shape[1]);
+      size_ = {static_cast<int>(shape[0]), static_cast<int>(shape[1])};
+      pipeline_.emplace(spec.transform(), size_, static_cast<int>(channels));
+      fields_[static_cast<int>(image_ = place)] = ImageField(*pipeline_);
+    }
+    if (arrays_.empty()) FailDamagedIndex();
+    if (!spec.transform().empty() && !pipeline_) Fail("a transform needs an array named 'image'");
+  }
+
+  const Pipeline* pipeline() const override { return pipeline_ ? &*pipeline_ : nullptr; }
+
+  void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
+            Workspace& workspace) override {
+    Image image;
+    if (pipeline_) image = Image::Make(size_, pipeline_->output().channels, workspace.arena);
+    for (size_t i = 0; i < arrays_.size(); ++i) {
+      arrays_[i].Copy(item, i == image_ ? reinterpret_cast<std::byte*>(image.data) : out[i]);
+    }
+    workspace.trace.Lap(kReadStage);
+    LoadedPicture picture(image);
+    if (pipeline_) pipeline_->Run(picture, key, workspace.arena, workspace.trace, out[image_]);
+  }
+
+  void WillNeed(uint64_t item, const Workspace& /*workspace*/) override {
+    for (StoredArray& array : arrays_) array.WillNeed(item);
+  }
+
+  std::string Locate(uint64_t item) const override {
+    return fmt::format("row {} of {}", item, arrays_[0].path());
+  }
+
+ private:
+  std::vector<StoredArray> arrays_;
+  std::optional<Pipeline> pipeline_;
+  size_t image_ = SIZE_MAX;  // The array that the pipeline takes.
+  Size size_;
+};
+
+}  // namespace
+
+proto::Catalog ScanArrays(const proto::Source& spec, Scanner& scanner) {
+  const auto& arrays = spec.arrays().fields();
+  if (arrays.empty()) Fail("Arrays needs at least one array");
+  proto::Catalog catalog;
+  Table<ArrayFile>::Builder files;
+  std::set<std::string> names{""};
+  Hash hash;
+  for (const proto::Arrays::Array& array : arrays) {
+    Within(array.path(), [&] {
+      if (!names.insert(array.name()).second) Fail("it needs a name that no other array has");
+      const InputFile file(array.path().c_str());
+      const NpyHeader header = ParseNpy(file.Head(kMaxNpyHeader), file.size());
+      if (header.shape.empty() || header.shape[0] == 0) Fail("it has no rows");
+      const uint64_t rows = header.shape[0];
+      if (catalog.has_samples() && rows != catalog.samples()) {
+        Fail("it has {} rows, but {} has {}", rows, arrays[0].path(), catalog.samples());
+      }
+      catalog.set_samples(rows);
+      *catalog.add_fields() =
+          MakeField(array.name(), header.dtype, {header.shape.begin() + 1, header.shape.end()});
+      files.Add({file.size(), header.offset, header.big_endian, header.fortran_order},
+                array.path());
+      hash.Text(array.name()).Text(FileName(array.path())).Text(NameOf(header.dtype));
+      for (const int64_t extent : header.shape) hash.Number(extent);
+    });
+  }
+  catalog.set_fingerprint(hash.hex());
+  scanner.index.Add(std::move(files));
+  return catalog;
+}
+
+std::unique_ptr<Source> OpenArrays(const proto::Source& spec, const proto::Catalog& catalog,
+                                   IndexReader& index) {
+  return std::make_unique<ArraySource>(spec, catalog, index);
+}
+
+}  // namespace seedfeed

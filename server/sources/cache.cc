@@ -1,0 +1,102 @@
+#include "server/sources/cache.h"
+
+#include <sys/uio.h>
+#include <xxhash.h>
+
+#include <array>
+#include <chrono>
+
+#include "common/base/limits.h"
+
+namespace seedfeed {
+namespace {
+
+// A record takes at least twice what earns the table a slot, so the table is never half full.
+constexpr uint64_t kBytesPerSlot = 512;
+
+}  // namespace
+
+ImageCache::Name::Name(const InputFile& file, uint64_t offset, bool exif) {
+  using namespace std::chrono_literals;
+  const struct stat& it = file.status();
+  const auto since_1970 = [](const timespec& time) {
+    return 1s * time.tv_sec + 1ns * time.tv_nsec;
+  };
+  const std::array<uint64_t, 8> facts{it.st_dev,
+                                      it.st_ino,
+                                      file.size(),
+                                      static_cast<uint64_t>(it.st_mtim.tv_sec),
+                                      static_cast<uint64_t>(it.st_mtim.tv_nsec),
+                                      static_cast<uint64_t>(since_1970(it.st_ctim).count()),
+                                      offset,
+                                      exif ? 1U : 0U};
+  const XXH128_hash_t hash = XXH3_128bits(facts.data(), sizeof facts);
+  low = hash.low64;
+  high = hash.high64;
+  // Times move in ticks of the kernel's clock, and on some file systems in steps of two seconds.
+  const auto age = std::chrono::system_clock::now().time_since_epoch() - since_1970(it.st_ctim);
+  settled = std::chrono::abs(age) > (it.st_ctim.tv_nsec != 0 ? 50ms : 2050ms);
+}
+
+SharedFd ImageCache::Create(uint64_t budget) {
+  CheckCacheSize(budget);
+  SharedFd segment = MakeSegment("seedfeed-cache", budget);
+  const uint64_t start = sizeof(Header) + budget / kBytesPerSlot * sizeof(uint64_t);
+  Reserve(*segment, 0, start);
+  ImageCache(segment).header().used = start;
+  return segment;
+}
+
+ImageCache::ImageCache(SharedFd segment)
+    : segment_(std::move(segment)),
+      mapping_(*segment_, Mapping::kReadWrite),
+      table_(reinterpret_cast<std::atomic<uint64_t>*>(mapping_.data() + sizeof(Header)),
+             budget() / kBytesPerSlot) {}
+
+uint64_t ImageCache::RoomFor(Size size) {
+  const uint64_t bytes = sizeof(Record) + uint64_t{3} * size.height * size.width + Arena::kSlack;
+  return std::max((bytes + 7) / 8 * 8, 2 * kBytesPerSlot);
+}
+
+bool ImageCache::HasRoom(Size size) const { return used() + RoomFor(size) <= budget(); }
+
+std::optional<Image> ImageCache::Find(const Name& name) const {
+  for (uint64_t slot = name.low % table_.size();; slot = (slot + 1) % table_.size()) {
+    const uint64_t offset = table_[slot].load(std::memory_order_acquire);
+    if (offset == 0) return std::nullopt;
+    auto* record = reinterpret_cast<Record*>(mapping_.data() + offset);
+    if (record->low != name.low || record->high != name.high) continue;
+    const Size size = record->size;
+    return Image{reinterpret_cast<uint8_t*>(record + 1), size.height, size.width, 3,
+                 ptrdiff_t{3} * size.width};
+  }
+}
+
+void ImageCache::Insert(const Name& name, const Image& image, Arena& arena) {
+  if (Find(name)) return;  // Another worker was decoding it too.
+  const uint64_t room = RoomFor(image.size());
+  uint64_t offset = used();
+  do {
+    if (offset + room > budget()) return;
+  } while (!header().used.compare_exchange_weak(offset, offset + room));
+
+  // Written through the descriptor, so that a shortage of memory is an error and not a signal.
+  const bool dense = image.stride == static_cast<ptrdiff_t>(image.row_bytes());
+  Record record{name.low, name.high, image.size()};
+  std::array<std::byte, Arena::kSlack> slack{};
+  const std::array<iovec, 3> parts{
+      {{&record, sizeof record},
+       {dense ? image.data : image.Copy(arena).data, image.row_bytes() * image.height},
+       {slack.data(), slack.size()}}};
+  const auto bytes = static_cast<ssize_t>(sizeof record + parts[1].iov_len + slack.size());
+  if (pwritev(segment_->get(), parts.data(), parts.size(), static_cast<off_t>(offset)) != bytes) {
+    return;
+  }
+  // Publish last: a kill before this leaves the record unseen.
+  for (uint64_t slot = name.low % table_.size();; slot = (slot + 1) % table_.size()) {
+    if (uint64_t empty = 0; table_[slot].compare_exchange_strong(empty, offset)) break;
+  }
+  ++header().images;
+}
+
+}  // namespace seedfeed

@@ -1,0 +1,143 @@
+// A manifest with a header row, and a row for each image.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "common/base/fail.h"
+#include "common/base/text.h"
+#include "server/sources/csv.h"
+#include "server/sources/image_source.h"
+#include "server/sources/kinds.h"
+#include "server/sources/labels.h"
+
+namespace seedfeed {
+namespace {
+
+using Cells = std::span<const std::string>;
+
+std::string RootOf(const proto::ImageList& spec) {
+  return spec.has_root() ? spec.root() : std::filesystem::path(spec.csv()).parent_path().native();
+}
+
+// The one under which the header has the column of paths.
+char DelimiterOf(std::string_view text, const std::string& column) {
+  for (const char delimiter : {',', '\t', ';'}) {
+    bool found = false;
+    try {
+      ReadCsv(text, delimiter, [&](Cells header) {
+        found = std::ranges::count(header, column) > 0;
+        return false;
+      });
+    } catch (const Error&) {
+      continue;
+    }
+    if (found) return delimiter;
+  }
+  return ',';
+}
+
+size_t Column(Cells header, const char* argument, const std::string& name) {
+  const auto count = std::ranges::count(header, name);
+  if (count > 1) Fail("the header has the column '{}' twice", name);
+  if (count == 0) {
+    Fail("the header has no column '{}', only '{:.300}'; name the right one with {}=", name,
+         fmt::format("{}", fmt::join(header, "', '")), argument);
+  }
+  return std::ranges::find(header, name) - header.begin();
+}
+
+bool Padded(std::string_view cell) {
+  return std::ranges::any_of(
+      std::array{" ", "\t", "\n", "\r", "\u00A0"},
+      [cell](const char* space) { return cell.starts_with(space) || cell.ends_with(space); });
+}
+
+class ManifestScan {
+ public:
+  ManifestScan(const proto::Source& source, Scanner& scanner)
+      : spec_(source.image_list()),
+        scanner_(scanner),
+        root_(RootOf(spec_)),
+        labels_(spec_.classes()),
+        first_(source) {}
+
+  proto::Catalog Run() {
+    const std::string text = DecodeText(InputFile(spec_.csv().c_str()).Head(UINT64_MAX));
+    ReadCsv(text, DelimiterOf(text, spec_.path()), [this](Cells cells) {
+      columns_ == 0 ? ReadHeader(cells) : ReadRow(cells);
+      return true;
+    });
+    if (files_.size() == 0) Fail("it lists no images");
+    if (!any_exists_) Fail("none of its files exists, such as {}; is root right?", missing_);
+    proto::Catalog catalog;
+    const std::vector<int64_t> numbers = labels_.Finish(catalog, hash_);
+    for (uint64_t i = 0; label_ && i < files_.size(); ++i) files_[i] = numbers[files_[i]];
+    catalog.set_samples(files_.size());
+    catalog.set_fingerprint(hash_.hex());
+    first_.Describe(label_.has_value(), catalog);
+    scanner_.index.Add(std::move(files_));
+    return catalog;
+  }
+
+ private:
+  void ReadHeader(Cells header) {
+    columns_ = header.size();
+    path_ = Column(header, "path", spec_.path());
+    if (!spec_.label().empty()) label_ = Column(header, "label", spec_.label());
+  }
+
+  void ReadRow(Cells cells) {
+    if (cells.size() != columns_) {
+      Fail("it has {} cells, and the header has {}", cells.size(), columns_);
+    }
+    const std::string& path = cells[path_];
+    const std::string_view label = label_ ? cells[*label_] : std::string_view();
+    if (path.empty()) Fail("the path is empty");
+    if (label_ && label.empty()) Fail("the label is empty");
+    if (Padded(label)) Fail("the label '{}' starts or ends with a space", label);
+
+    // A file that is missing keeps its index, and fails at its turn.
+    const std::string full = path.starts_with('/') ? path : root_ + "/" + path;
+    struct stat status {};
+    if (stat(full.c_str(), &status) == 0) {
+      any_exists_ = true;
+      first_.Offer(full);
+    } else if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP) {
+      FailErrno("cannot examine {}", full);
+    } else if (Padded(path)) {
+      Fail("the path '{}' starts or ends with a space, and there is no such file", path);
+    } else if (missing_.empty()) {
+      missing_ = full;
+    }
+    files_.Add(label_ ? labels_.Add(label) : 0, path);
+    hash_.Text(path).Number(status.st_size).Text(label);
+    scanner_.found();
+  }
+
+  const proto::ImageList& spec_;
+  Scanner& scanner_;
+  std::string root_;
+  size_t columns_ = 0;
+  size_t path_ = 0;
+  std::optional<size_t> label_;
+  Labels labels_;
+  FirstImage first_;
+  ImageFiles::Builder files_;
+  Hash hash_;
+  bool any_exists_ = false;
+  std::string missing_;
+};
+
+}  // namespace
+
+proto::Catalog ScanImageList(const proto::Source& spec, Scanner& scanner) {
+  return Within(spec.image_list().csv(), [&] { return ManifestScan(spec, scanner).Run(); });
+}
+
+std::unique_ptr<Source> OpenImageList(const proto::Source& spec, const proto::Catalog& catalog,
+                                      IndexReader& index) {
+  return OpenImageFiles(spec, catalog, RootOf(spec.image_list()), index);
+}
+
+}  // namespace seedfeed

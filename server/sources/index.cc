@@ -1,0 +1,26 @@
+#include "server/sources/index.h"
+
+#include <array>
+
+#include "common/base/fail.h"
+
+namespace seedfeed {
+
+void FailDamagedIndex() { Fail("the dataset's index is damaged"); }
+
+void IndexWriter::Append(uint64_t count, std::span<const std::byte> entries,
+                         std::string_view text) {
+  const std::array<uint64_t, 2> sizes{count, text.size()};
+  constexpr std::array<std::byte, 8> kPadding{};
+  segment_.Append(std::as_bytes(std::span(sizes)));
+  segment_.Append(entries);
+  segment_.Append(std::as_bytes(std::span(text)));
+  segment_.Append(std::span(kPadding).subspan(text.size() % 8));
+}
+
+const std::byte* IndexReader::Take(uint64_t count, uint64_t bytes_each) {
+  if (count > (mapping_.size() - read_) / bytes_each) FailDamagedIndex();
+  return mapping_.data() + std::exchange(read_, read_ + count * bytes_each);
+}
+
+}  // namespace seedfeed

@@ -1,0 +1,103 @@
+// A source's index: one flat segment that every worker maps, so it exists once in memory. It is a
+// series of tables, which the source reads in the order in which its scan wrote them:
+//
+//   | uint64 count | uint64 text bytes | (uint64 end of its text, Row)[count] | text, padded to 8 |
+//
+// A client brings its index back to a restarted daemon, so a change here raises kLayoutVersion.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/ipc/segment.h"
+
+namespace seedfeed {
+
+[[noreturn]] void FailDamagedIndex();
+
+// Rows, each with a text such as its path. Both accessors throw if there is no such row.
+template <typename Row>
+class Table {
+ public:
+  struct Entry {
+    uint64_t text_end;
+    Row row;
+  };
+
+  class Builder {
+   public:
+    void Add(const Row& row, std::string_view text) {
+      text_ += text;
+      entries_.push_back({text_.size(), row});
+    }
+    uint64_t size() const { return entries_.size(); }
+    Row& operator[](uint64_t item) { return entries_[item].row; }
+
+   private:
+    friend class IndexWriter;
+    std::vector<Entry> entries_;
+    std::string text_;
+  };
+
+  uint64_t size() const { return entries_.size(); }
+
+  const Row& operator[](uint64_t item) const {
+    if (item >= size()) FailDamagedIndex();
+    return entries_[item].row;
+  }
+
+  std::string_view Text(uint64_t item) const {
+    if (item >= size()) FailDamagedIndex();
+    const uint64_t begin = item == 0 ? 0 : entries_[item - 1].text_end;
+    const uint64_t end = entries_[item].text_end;
+    if (begin > end || end > text_.size()) FailDamagedIndex();
+    return text_.substr(begin, end - begin);
+  }
+
+ private:
+  friend class IndexReader;
+  Mapping mapping_;
+  std::span<const Entry> entries_;
+  std::string_view text_;
+};
+
+class IndexWriter {
+ public:
+  template <typename Builder>
+  void Add(Builder table) {
+    Append(table.size(), std::as_bytes(std::span(table.entries_)), table.text_);
+  }
+  SharedFd Finish() { return segment_.Finish(); }
+
+ private:
+  void Append(uint64_t count, std::span<const std::byte> entries, std::string_view text);
+
+  ConstantSegmentWriter segment_{"seedfeed-index"};
+};
+
+class IndexReader {
+ public:
+  explicit IndexReader(const Fd& segment) : mapping_(segment, Mapping::kRead) {}
+
+  template <typename Row>
+  Table<Row> Next() {
+    using Entry = typename Table<Row>::Entry;
+    const auto* sizes = reinterpret_cast<const uint64_t*>(Take(2, sizeof(uint64_t)));
+    Table<Row> table;
+    table.mapping_ = mapping_;
+    table.entries_ = {reinterpret_cast<const Entry*>(Take(sizes[0], sizeof(Entry))), sizes[0]};
+    table.text_ = {reinterpret_cast<const char*>(Take(sizes[1] / 8 + 1, 8)), sizes[1]};
+    return table;
+  }
+
+ private:
+  const std::byte* Take(uint64_t count, uint64_t bytes_each);
+
+  Mapping mapping_;
+  uint64_t read_ = 0;
+};
+
+}  // namespace seedfeed

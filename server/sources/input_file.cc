@@ -1,0 +1,59 @@
+#include "server/sources/input_file.h"
+
+#include <fcntl.h>
+
+#include "common/base/fail.h"
+#include "common/base/limits.h"
+
+namespace seedfeed {
+namespace {
+
+uint64_t Allowed(uint64_t bytes) {
+  const Limit& limit = Limits::Get().file_bytes;
+  if (bytes > limit.value()) throw BadSample(limit.Refusal("the file's size", bytes));
+  return bytes;
+}
+
+}  // namespace
+
+InputFile::InputFile(const char* path)
+    : fd_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {  // A pipe must not block.
+  if (!fd_ && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)) {
+    FailErrno<BadSample>("cannot open the file");
+  }
+  if (!fd_ || fstat(fd_.get(), &status_) != 0) FailErrno("cannot open the file");
+  if (!S_ISREG(status_.st_mode)) Fail<BadSample>("it is not a regular file");
+}
+
+void InputFile::ReadInto(uint64_t offset, uint64_t bytes, void* out) const {
+  for (uint64_t done = 0; done < bytes;) {
+    const ssize_t count = pread(fd_.get(), static_cast<char*>(out) + done, bytes - done,
+                                static_cast<off_t>(offset + done));
+    if (count == 0) Fail("the file shrank while it was being read");
+    if (count < 0 && errno != EINTR) FailErrno("cannot read the file");
+    if (count > 0) done += count;
+  }
+}
+
+std::span<const uint8_t> InputFile::Read(uint64_t offset, uint64_t bytes, Arena& arena) const {
+  const std::span<uint8_t> out = arena.Make<uint8_t>(Allowed(bytes));
+  ReadInto(offset, bytes, out.data());
+  return out;
+}
+
+std::string InputFile::Head(uint64_t most) const {
+  std::string text(Allowed(std::min(most, size())), '\0');
+  ReadInto(0, text.size(), text.data());
+  return text;
+}
+
+void InputFile::WillNeed(uint64_t offset, uint64_t bytes) const {
+  posix_fadvise(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes),
+                POSIX_FADV_WILLNEED);
+}
+
+void InputFile::CheckUnchanged(uint64_t bytes) const {
+  if (size() != bytes) Fail("the file had {} bytes when it was listed, and has {}", bytes, size());
+}
+
+}  // namespace seedfeed

@@ -1,0 +1,53 @@
+#include "server/sources/labels.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "common/base/fail.h"
+
+namespace seedfeed {
+
+Labels::Labels(const google::protobuf::RepeatedPtrField<std::string>& classes)
+    : given_(!classes.empty()) {
+  for (const std::string& name : classes) {
+    if (!stand_ins_.emplace(name, stand_ins_.size()).second) Fail("classes has '{}' twice", name);
+  }
+}
+
+int64_t Labels::Add(std::string_view text) {
+  if (const auto found = stand_ins_.find(text); found != stand_ins_.end()) return found->second;
+  if (given_) Fail("the label '{}' is not in classes", text);
+  return stand_ins_.emplace(text, stand_ins_.size()).first->second;
+}
+
+std::vector<int64_t> Labels::Finish(proto::Catalog& catalog, Hash& hash) const {
+  std::vector<int64_t> numbers(stand_ins_.size());
+  const bool integers = !given_ && std::ranges::all_of(stand_ins_, [&](const auto& entry) {
+    int64_t& number = numbers[entry.second];
+    std::from_chars(entry.first.data(), entry.first.data() + entry.first.size(), number);
+    return std::to_string(number) == entry.first;
+  });
+  std::vector<std::string> classes;
+  if (integers) {
+    // Larger numbers are identifiers, and nobody wants a list of all below them.
+    constexpr int64_t kMostClasses = 1 << 20;
+    const int64_t highest = numbers.empty() ? -1 : std::ranges::max(numbers);
+    for (int64_t i = 0; i <= highest && highest < kMostClasses; ++i) {
+      classes.push_back(std::to_string(i));
+    }
+  } else {
+    classes.resize(stand_ins_.size());
+    int64_t place = 0;
+    for (const auto& [text, stand_in] : stand_ins_) {
+      numbers[stand_in] = given_ ? stand_in : place++;
+      classes[numbers[stand_in]] = text;
+    }
+  }
+  for (std::string& name : classes) {
+    hash.Text(name);
+    catalog.add_classes(std::move(name));
+  }
+  return numbers;
+}
+
+}  // namespace seedfeed

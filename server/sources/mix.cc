@@ -1,0 +1,147 @@
+// Several sources end to end. The weights are the order's business (common/stream/mix_order.h).
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/base/fail.h"
+#include "common/base/hash.h"
+#include "common/stream/mix_order.h"
+#include "server/ops/pipeline.h"
+#include "server/sources/kinds.h"
+
+namespace seedfeed {
+namespace {
+
+const auto& PartsOf(const proto::Source& spec) {
+  const auto& parts = spec.mix().sources();
+  if (parts.empty()) Fail("a Mix needs at least one source");
+  if (!spec.transform().empty()) Fail("a Mix takes no transform; give one to each of its sources");
+  if (std::ranges::any_of(parts, &proto::Source::has_mix)) {
+    Fail("a Mix cannot hold a Mix; list all the sources in one, and multiply the weights");
+  }
+  return parts;
+}
+
+std::string DescribeField(const proto::Field& field) {
+  return fmt::format("{}[{}]{}", NameOf(DType{field.dtype()}), fmt::join(field.shape(), ", "),
+                     field.channels_last() ? " with channels last" : "");
+}
+
+std::string_view MixingOf(const Source& source) {
+  return source.pipeline() != nullptr ? source.pipeline()->mixing() : std::string_view();
+}
+
+class MixSource : public Source {
+ public:
+  MixSource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index) {
+    if (catalog.parts_size() != PartsOf(spec).size()) FailDamagedIndex();
+    uint64_t first = 0;
+    for (int i = 0; i < catalog.parts_size(); ++i) {
+      proto::Catalog own = catalog.parts(i);
+      own.set_class_count(catalog.class_count());
+      Part& part = parts_.emplace_back();
+      part.first = std::exchange(first, first + own.samples());
+      part.source = Within(fmt::format("source {} of the Mix", i + 1),
+                           [&] { return OpenSource(spec.mix().sources(i), own, index); });
+      part.layout = BatchLayout(part.source->fields());
+      part.places.assign(part.layout.fields().size(), SIZE_MAX);
+      part.out.resize(part.places.size());
+      if (MixingOf(*part.source) != MixingOf(*parts_[0].source)) {
+        Fail("the sources of a Mix must all have the same MixUp and CutMix");
+      }
+    }
+    for (const proto::Field& field : parts_[0].source->fields()) AddIfCommon(field);
+    if (fields_.empty()) Fail("the sources of the Mix have no field in common");
+  }
+
+  const Pipeline* pipeline() const override { return parts_[0].source->pipeline(); }
+
+  void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
+            Workspace& workspace) override {
+    Part& part = parts_[PartOf(item)];
+    for (size_t i = 0; i < part.out.size(); ++i) {
+      part.out[i] = part.places[i] < out.size()
+                        ? out[part.places[i]]
+                        : workspace.arena.Make<std::byte>(part.layout.fields()[i].row_bytes).data();
+    }
+    part.source->Load(item - part.first, key, part.out, workspace);
+  }
+
+  void WillNeed(uint64_t item, const Workspace& workspace) override {
+    const Part& part = parts_[PartOf(item)];
+    part.source->WillNeed(item - part.first, workspace);
+  }
+
+  std::string Locate(uint64_t item) const override {
+    const Part& part = parts_[PartOf(item)];
+    return part.source->Locate(item - part.first);
+  }
+
+ private:
+  struct Part {
+    uint64_t first;
+    std::unique_ptr<Source> source;
+    BatchLayout layout;
+    std::vector<size_t> places;  // For each of its fields, which of the Mix's that is.
+    std::vector<std::byte*> out;
+  };
+
+  size_t PartOf(uint64_t item) const {
+    return std::ranges::upper_bound(parts_, item, {}, &Part::first) - parts_.begin() - 1;
+  }
+
+  void AddIfCommon(const proto::Field& field) {
+    std::vector<int> found;
+    for (const Part& part : parts_) {
+      const Fields& own = part.source->fields();
+      found.push_back(static_cast<int>(std::ranges::find(own, field.name(), &proto::Field::name) -
+                                       own.begin()));
+      if (found.back() == own.size()) return;
+    }
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      const std::string theirs = DescribeField(parts_[i].source->fields()[found[i]]);
+      if (theirs != DescribeField(field)) {
+        Fail("'{}' is {} in source 1 of the Mix, but {} in source {}", field.name(),
+             DescribeField(field), theirs, i + 1);
+      }
+      parts_[i].places[found[i]] = fields_.size();
+    }
+    *fields_.Add() = field;
+  }
+
+  std::vector<Part> parts_;
+};
+
+}  // namespace
+
+proto::Catalog ScanMix(const proto::Source& spec, Scanner& scanner) {
+  proto::Catalog catalog;
+  std::vector<uint64_t> sizes;
+  Hash hash;
+  for (const proto::Source& source : PartsOf(spec)) {
+    proto::Catalog& part = *catalog.add_parts() = ScanSource(source, scanner);
+    // Integer labels agree though one source may stop short of another's highest.
+    const auto [ours, theirs] = std::ranges::mismatch(catalog.classes(), part.classes());
+    if (ours != catalog.classes().end() && theirs != part.classes().end()) {
+      Fail(
+          "label {} is '{}' in source {} of the Mix, but '{}' before it; give all the same classes",
+          ours - catalog.classes().begin(), *theirs, catalog.parts_size(), *ours);
+    }
+    if (part.classes_size() > catalog.classes_size()) *catalog.mutable_classes() = part.classes();
+    part.clear_classes();
+    sizes.push_back(part.samples());
+    catalog.set_samples(catalog.samples() + part.samples());
+    hash.Text(part.fingerprint());
+  }
+  const auto& weights = spec.mix().weights();
+  hash.Number(MakeMixOrder(spec.mix(), sizes, false)->length());
+  catalog.set_fingerprint(hash.Bytes(weights.data(), weights.size() * sizeof(double)).hex());
+  return catalog;
+}
+
+std::unique_ptr<Source> OpenMix(const proto::Source& spec, const proto::Catalog& catalog,
+                                IndexReader& index) {
+  return std::make_unique<MixSource>(spec, catalog, index);
+}
+
+}  // namespace seedfeed

@@ -1,0 +1,146 @@
+"""status, metrics, explain and preview."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from contextlib import contextmanager
+from http.client import HTTPConnection
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import reference
+import seedfeed as sf
+from support import AUGMENT, SEEDFEED, Made, cli, daemon, noise, pull, save
+
+
+@contextmanager
+def running(*arguments):
+    with subprocess.Popen([SEEDFEED, *map(str, arguments)], stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def test_status_finds_a_private_daemon_and_agrees_with_stats(source):
+    loader = sf.DataLoader(source, 4, num_workers=1)
+    for _ in loader:
+        time.sleep(0.05)
+    stats = loader.stats()
+    daemons = json.loads(cli("status", "--json").stdout)["daemons"]
+    ((job,),) = [it["jobs"] for it in daemons if it["daemon_pid"] == stats["daemon_pid"]]
+    assert job.items() >= {"trainer_pid": os.getpid(), "position": 20, "samples": 23}.items()
+    assert job["verdict"] == stats["verdict"] == "the loader keeps up; change nothing"
+    assert (job["wait_share"], job["worker_pids"]) == (stats["wait_share"], stats["worker_pids"])
+    assert min(stats["stage_seconds"].values()) > 0
+    assert sum(stats["stage_seconds"].values()) == pytest.approx(stats["worker_seconds"])
+    assert f"daemon {stats['daemon_pid']} (private): 1 native workers" in cli("status").stdout
+
+
+def test_the_verdict_names_the_bottleneck(tmp_path):
+    save(noise(900, 900), tmp_path / "a" / "0.jpg")
+    cores = len(os.sched_getaffinity(0))
+    slow = Made(4 * cores, lambda index: time.sleep(0.05) or index)
+    photo = sf.ImageFolder(tmp_path, AUGMENT)
+    for dataset, workers, epochs, advice in [
+        (photo, cores, 40, "decoding, so set a cache"),
+        (photo, 1, 40, "raise the workers from 1" if cores > 1 else "decoding"),
+        (slow, cores, 1, "__getitem__"),
+        (slow, 0, 1, "set num_workers"),
+    ]:
+        with sf.DataLoader(dataset, num_workers=workers) as loader:
+            pull(loader, epochs)
+            assert advice in loader.stats()["verdict"]
+            assert loader.stats()["wait_share"] > 0.3
+
+
+ODD = 'a "b"\\\n\x1b[2J{}'
+
+
+def test_watch_and_metrics_keep_names_as_text(photos, socket):
+    (photos / "class0" / "00.png").write_bytes(b"")
+    source = sf.ImageFolder(photos.rename(photos.with_name(ODD)), AUGMENT)
+    with daemon(socket), running("status", "--socket", socket, "--prometheus", 0) as exporter:
+        loader = sf.DataLoader(source, 23, socket=socket, on_error="replace", prefetch_factor=1)
+        loader.get_batch(0, 0)
+        assert 'a "b"\\\\x0a\\x1b[2J{}\n' in cli("status", "--socket", socket).stdout
+        with running("status", "--socket", socket, "--watch", "--json") as watch:
+            for _ in range(2):
+                (job,) = json.loads(watch.stdout.readline())["daemons"][0]["jobs"]
+                assert (job["source"].endswith(ODD), job["replaced_samples"]) == (True, 1)
+
+        (port,) = re.fullmatch(
+            rb"http://127.0.0.1:(\d+)/metrics\n", exporter.stdout.readline()
+        ).groups()
+
+        def scrape():
+            connection = HTTPConnection("127.0.0.1", int(port))
+            connection.request("GET", "/metrics")
+            return connection.getresponse().read().decode()
+
+        assert re.search(
+            r'\nseedfeed_replaced_samples_total\{.*a \\"b\\"\\\\\\n.*"\} 1(\.0*)?\n', scrape()
+        )
+        assert 'stage="decode"' in scrape()
+        loader.close()
+    gone = cli("status", "--socket", socket)
+    assert (gone.returncode, "no daemon is serving" in gone.stderr) == (1, True)
+
+
+def job_file(loader, folder):
+    (folder / "job.json").write_text(loader.job_json())
+    return folder / "job.json"
+
+
+def test_explain_lists_what_a_batch_holds(photos, tmp_path):
+    (photos / "class2").rename(photos / f"z{ODD}")
+    source = sf.ImageFolder(photos, AUGMENT)
+    loader = sf.DataLoader(source, 12, True, seed=4, rank=1, world_size=2)
+    loader.set_epoch(3)
+    (_, labels), files = next(iter(loader)), sorted(photos.rglob("*.*"))
+    job = job_file(sf.DataLoader(source, 12, True, seed=4, rank=0, world_size=2), tmp_path)
+    title, *lines = cli("explain", job, "--epoch", 3, "--step", 0, "--rank", 1).stdout.splitlines()
+    assert title == "seed 4, epoch 3, step 0, position 0, rank 1 of 2"
+    for line, index, label in zip(lines, loader.batch_info.indices.tolist(), labels, strict=True):
+        key, (width, height) = (4, 3, index, 0), Image.open(files[index]).size
+        box = "crop(top={} left={} height={} width={} ".format(
+            *reference.resized_crop_box(key, height, width)
+        )
+        assert re.search(rf"sample {index} \(.*{files[index].name}\)  label {label} \(", line)
+        assert (box in line, "horizontal_flip" in line) == (True, reference.flips(key))
+    assert lines[-1].endswith("INVALID: padding")
+    assert "there is no step 1" in cli("explain", job, "--step", 1).stderr
+
+
+def test_explain_goes_on_past_a_bad_file_and_shows_mixes_and_tokens(photos, tmp_path):
+    (photos / "class0" / "06.jpg").write_bytes(b"")
+    source = sf.ImageFolder(photos, [*AUGMENT, sf.TrivialAugmentWide(), sf.CutMix()])
+    lines = cli("explain", job_file(sf.DataLoader(source, 9), tmp_path)).stdout.splitlines()
+    assert re.search(r"cut_mix\(top=.*lam=", lines[0])
+    assert re.search(r"06.jpg.*INVALID.*empty", lines[3])
+    assert re.search(r"label [0-9.]+ of . \(class.\).*\w+\([-0-9.]+\)$", lines[9])
+    loader = sf.DataLoader(source, 9, on_error="replace")
+    assert "in place of the bad sample 2" in cli("explain", job_file(loader, tmp_path)).stdout
+
+    np.save(tmp_path / "t.npy", np.arange(99))
+    job = job_file(sf.DataLoader(sf.Tokens(tmp_path / "t.npy", 20), 2), tmp_path)
+    assert re.search(r"from token 60 of .*tokens 60, 61", cli("explain", job, "--step", 1).stdout)
+    assert "no images" in cli("preview", job, cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    "form", [[], [sf.Normalize([0.4], [0.2]), sf.ToDtype("bfloat16"), sf.ChannelsLast()]]
+)
+def test_preview_draws_the_batch(photos, tmp_path, form):
+    ops = [sf.RandomResizedCrop((20, 30))]
+    job = job_file(sf.DataLoader(sf.ImageFolder(photos, ops + form), 5, True, seed=1), tmp_path)
+    assert cli("preview", job, "--epoch", 2, "--step", 1, cwd=tmp_path).returncode == 0
+    sheet = np.asarray(Image.open(tmp_path / "preview.png"))
+    images, _ = sf.DataLoader(sf.ImageFolder(photos, ops), 5, True, seed=1).get_batch(2, 1)
+    for row, image in enumerate(images):
+        top, left = 18 + row // 3 * 38, 4 + row % 3 * 34
+        assert np.array_equal(sheet[top : top + 20, left : left + 30], image.permute(1, 2, 0))

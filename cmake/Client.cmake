@@ -18,3 +18,7 @@ install(TARGETS seedfeed_client EXPORT seedfeed)
 install(DIRECTORY client/cpp/include/ common/include/ TYPE INCLUDE)
 install(EXPORT seedfeed NAMESPACE seedfeed:: FILE seedfeed-config.cmake
   DESTINATION "${CMAKE_INSTALL_LIBDIR}/cmake/seedfeed")
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(seedfeed-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES "${PROJECT_BINARY_DIR}/seedfeed-config-version.cmake"
+  DESTINATION "${CMAKE_INSTALL_LIBDIR}/cmake/seedfeed")

@@ -5,10 +5,14 @@ seedfeed_library(tests/support LINK JPEG::JPEG PNG::PNG fmt::fmt)
 add_executable(make_photos support/tools/make_photos.cc)
 target_link_libraries(make_photos PRIVATE seedfeed_tests_support)
 
-add_executable(example_trainer "${PROJECT_SOURCE_DIR}/client/examples/cpp/trainer.cc")
+# So that the linter knows its flags. The tests build it as a project of its own.
+add_executable(example_trainer EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/client/examples/cpp/trainer.cc")
 target_link_libraries(example_trainer PRIVATE seedfeed::client)
 
-# One program for each folder, compiled as one unit: most of the time goes into the headers.
+add_executable(next_time EXCLUDE_FROM_ALL bench/next_time.cc)
+target_link_libraries(next_time PRIVATE seedfeed::client)
+
+# One program for each folder.
 function(seedfeed_test folder)
   file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cc")
   add_executable(${folder}_test ${sources})
@@ -16,7 +20,6 @@ function(seedfeed_test folder)
   target_compile_definitions(${folder}_test PRIVATE
     SEEDFEED_EXECUTABLE="$<TARGET_FILE:seedfeed>" SEEDFEED_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
   target_compile_options(${folder}_test PRIVATE -O1)
-  set_target_properties(${folder}_test PROPERTIES UNITY_BUILD ON)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 endfunction()
 

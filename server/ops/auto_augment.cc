@@ -111,7 +111,7 @@ class AutoAugment : public Op {
       case kPosterize:
         return Posterize(image, static_cast<int>(amount));
       case kSolarize:
-        return Solarize(image, 255 * amount);
+        return Solarize(image, 255 * amount - 1e-9);  // A whole threshold may have rounded up.
       case kAutoContrast:
         return AutoContrast(image);
       case kEqualize:

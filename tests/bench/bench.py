@@ -1,50 +1,106 @@
-"""bench.py PHOTOS DALI_PYTHON [WORK...]: Seedfeed beside its peers, in turn, as ratios of medians."""
+"""bench.py PHOTOS BUILD [WORK...]: Seedfeed beside its peers, in turn, as ratios of medians."""
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-ROUNDS = 5
+import numpy as np
+
+from chart import draw
+from scale import FIGURES, ROUNDS
 
 # For each work, its peers and the least that Seedfeed should be of each.
 WORKS = {
-    "uint8": {"dali": 1.5, "torch-pillow": None, "torch-decode_image": None},
-    "float32": {"torch-pillow": None},
-    "python-pillow": {"torch": None},
-    "python-tensors": {"torch": None},
-    "python-integers": {"torch": None},
+    "uint8": {
+        "dali": 1.8,
+        "seedfeed-1-worker": 1.9,
+        **dict.fromkeys(("torch-pillow", "torch-decode_image", "ffcv", "spdl", "grain")),
+    },
+    "float32": {"torch-pillow": 3},
+    "cached": {"dali": 8},
+    "recipe": {"torch-pillow": 2.5},
+    "tokens": {"torch": 10},
+    "python-integers": {"torch": 3},
+    "python-tensors": {"torch": 3},
+    "python-pillow": {"torch": 1},
 }
 
 
-def rate(python, *arguments):
-    command = [python, Path(__file__).with_name("contenders.py"), *arguments]
-    done = subprocess.run(command, capture_output=True, text=True)
+def measure(build, loader, program, *arguments):
+    """The numbers on a contender's last line."""
+    own = build / f"peers-{loader}" / "bin" / "python"
+    environment = dict(os.environ)
+    if loader in ("spdl", "grain", "torchdata"):
+        environment["PYTHONPATH"] = str(build / "peers-pip")
+    command = [own if own.exists() else sys.executable, Path(__file__).with_name(program)]
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True, env=environment)
     if done.returncode != 0:
-        sys.exit(done.stderr)
-    return float(done.stdout.split()[-1])
+        raise RuntimeError(f"{loader} failed: {done.stderr.strip().splitlines()[-1]}")
+    return [float(word) for word in done.stdout.splitlines()[-1].split()]
 
 
-def main(photos, dali_python, *chosen):
-    if unknown := set(chosen) - WORKS.keys():
-        sys.exit(f"no such work: {', '.join(unknown)}; there are {', '.join(WORKS)}")
-    missed = False
-    print(f"{'work':<16}{'loader':<20}{'samples/s':>10}{'range':>18}  Seedfeed is")
-    for work in chosen or WORKS:
-        rates = {loader: [] for loader in ("seedfeed", *WORKS[work])}
-        for _ in range(ROUNDS):
-            for loader, measured in rates.items():
-                python = dali_python if loader == "dali" else sys.executable
-                measured.append(rate(python, work, loader, photos))
-        for loader, measured in rates.items():
-            median = statistics.median(measured)
-            ratio = statistics.median(rates["seedfeed"]) / median
-            verdict = "" if loader == "seedfeed" else f"{ratio:.2f}x"
-            if target := WORKS[work].get(loader):
-                verdict += f", {'meeting' if ratio >= target else 'MISSING'} {target}x"
-                missed |= ratio < target
-            spread = f"{min(measured):.0f}-{max(measured):.0f}"
-            print(f"{work:<16}{loader:<20}{median:>10.0f}{spread:>18}  {verdict}", flush=True)
+def judged(ratio, target):
+    verdict = f", {'meeting' if ratio >= target else 'MISSING'} {target}x" if target else ""
+    return f"{ratio:.2f}x{verdict}"
+
+
+def rates(work, photos, build, scratch, ratios):
+    measured = {loader: [] for loader in ("seedfeed", *WORKS[work])}
+    for _ in range(ROUNDS):
+        for loader in list(measured):
+            try:
+                arguments = work, loader, photos, scratch
+                measured[loader] += measure(build, loader, "contenders.py", *arguments)
+            except RuntimeError as error:
+                if loader not in ("ffcv", "spdl", "grain"):
+                    raise
+                del measured[loader]
+                yield str(error)
+    for loader, values in measured.items():
+        median = statistics.median(values)
+        line = f"{loader:<20}{median:>9.0f} samples/s ({min(values):.0f}-{max(values):.0f})"
+        if loader != "seedfeed":
+            ratios[work, loader] = statistics.median(measured["seedfeed"]) / median
+            line += f"  Seedfeed is {judged(ratios[work, loader], WORKS[work][loader])}"
+        yield line
+
+
+def resume(build, scratch):
+    for mode in ("first", "resume"):
+        loaders = ("torchdata", "seedfeed", "seedfeed-python")
+        rounds = [
+            [measure(build, loader, "resume.py", loader, mode, scratch) for loader in loaders]
+            for _ in range(ROUNDS)
+        ]
+        medians = np.median(rounds, 0)
+        for loader, (seconds, grown) in zip(loaders, medians, strict=True):
+            ratio = "" if loader == "torchdata" else judged(medians[0][0] / seconds, 10)
+            yield f"{mode:<7}{loader:<17}{seconds:>8.3f} s, {grown:>5.0f} MB more  {ratio}"
+
+
+def main(photos, build, *chosen):
+    build, known = Path(build), [*WORKS, "resume", *FIGURES]
+    if unknown := set(chosen) - set(known):
+        sys.exit(f"no such work: {', '.join(unknown)}; there are {', '.join(known)}")
+    missed, ratios = False, {}
+    with tempfile.TemporaryDirectory(dir=build) as folder:
+        scratch = Path(folder)
+        np.random.default_rng(0).integers(0, 50257, 10**8, np.uint16).tofile(scratch / "tokens.bin")
+        for work in chosen or known:
+            if work in WORKS:
+                lines = rates(work, photos, build, scratch, ratios)
+            else:
+                lines = (
+                    FIGURES[work](photos, scratch) if work in FIGURES else resume(build, scratch)
+                )
+            for line in lines:
+                print(f"{work:<17}{line}", flush=True)
+                missed |= "MISSING" in line
+    if ratios:
+        (build / "performance.svg").write_text(draw(ratios))
     return missed
 
 

@@ -1,58 +1,60 @@
-"""contenders.py WORK LOADER PHOTOS: runs one loader on one work, and prints samples per second.
+"""contenders.py WORK LOADER PHOTOS SCRATCH: one loader on one work. Prints samples per second.
 
-Each imports only what it needs, since the peers live in an environment of their own.
+Each imports only what it needs, since the peers live in environments of their own.
 """
 
+import os
 import sys
 import time
 from itertools import chain, islice, repeat
+from pathlib import Path
 
-WORKERS = 2
+import numpy as np
+
+import peers
+from peers import WORKERS
+
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-WARM_SECONDS, TIMED_SECONDS = 1.0, 4.0
+WARM_SECONDS, TIMED_SECONDS = 1.0, 3.0
 
 
-def endless(loader):
-    return chain.from_iterable(repeat(loader))
+def photo_ops(it, work, floats):
+    """`it` is seedfeed or torchvision's v2."""
+    if work != "recipe":
+        tail = [*floats, it.Normalize(MEAN, STD)] if work == "float32" else []
+        return [it.RandomResizedCrop(224), it.RandomHorizontalFlip(), *tail]
+    return [
+        it.RandomResizedCrop(176),
+        it.RandomHorizontalFlip(),
+        it.TrivialAugmentWide(interpolation=2),
+        *floats,
+        it.Normalize(MEAN, STD),
+        it.RandomErasing(0.1),
+    ]
 
 
-def native(photos, normalise):
+def mixes(it):
+    return it.RandomChoice(
+        [it.MixUp(alpha=0.2, num_classes=1000), it.CutMix(alpha=1.0, num_classes=1000)]
+    )
+
+
+def native(work, photos, scratch, workers):
     import seedfeed as sf
 
-    ops = [sf.RandomResizedCrop(224), sf.RandomHorizontalFlip()]
-    source = sf.ImageFolder(photos, ops + [sf.Normalize(MEAN, STD)] * normalise)
-    return endless(sf.DataLoader(source, 64, True, num_workers=WORKERS, drop_last=True))
-
-
-def dali(photos):
-    from nvidia.dali import fn, pipeline_def, types
-
-    @pipeline_def(batch_size=64, num_threads=WORKERS, device_id=None, prefetch_queue_depth=4)
-    def pipeline():
-        files, labels = fn.readers.file(file_root=photos, shuffle_after_epoch=True)
-        images = fn.decoders.image_random_crop(
-            files, device="cpu", random_area=(0.08, 1.0), random_aspect_ratio=(3 / 4, 4 / 3)
-        )
-        images = fn.resize(images, size=(224, 224), interp_type=types.INTERP_TRIANGULAR)
-        return fn.flip(images, horizontal=fn.random.coin_flip()), labels
-
-    built = pipeline()
-    built.build()
-    return iter(built.run, None)
-
-
-def python_loader(loader, dataset, batch_size):
-    """One long epoch, so that no loader pays for starting another."""
-    import torch
-
-    import seedfeed
-
-    kind = seedfeed.DataLoader if loader == "seedfeed" else torch.utils.data.DataLoader
-    torch.set_num_threads(1)
-    return iter(kind(dataset, batch_size, True, num_workers=WORKERS, prefetch_factor=4))
+    options = {"shuffle": True, "num_workers": workers, "drop_last": True}
+    if work == "tokens":
+        return sf.DataLoader(sf.Tokens(scratch / "tokens.bin", 2048, "uint16"), 16, **options)
+    source = sf.ImageFolder(photos, photo_ops(sf, work, []) + [mixes(sf)] * (work == "recipe"))
+    loader = sf.DataLoader(source, 64, cache="2GB" if work == "cached" else None, **options)
+    for _ in range(4 * (work == "cached")):
+        sum(1 for _ in loader)
+    return loader
 
 
 class Long:
+    """One long epoch, so that no loader pays for starting another."""
+
     def __init__(self, read, length):
         self.read, self.length = read, length
 
@@ -63,37 +65,55 @@ class Long:
         return self.read(index)
 
 
-def torchvision_folder(photos, pillow, normalise):
+def python_dataset(work, loader, photos, scratch):
+    """The dataset, and its collate_fn."""
     import torch
     import torchvision
     from torchvision.transforms import v2
 
-    ops = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToImage()]
-    ops += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)] * normalise
-    options = {} if pillow else {"loader": lambda path: torchvision.io.decode_image(path, "RGB")}
-    folder = torchvision.datasets.ImageFolder(
-        photos, v2.Compose([*ops, v2.ToPureTensor()]), **options
-    )
-    return Long(lambda index: folder[index % len(folder)], 100_000)
-
-
-def start(work, loader, photos):
-    """An endless iterator, and its batch size."""
-    if work in ("uint8", "float32"):
-        if loader == "seedfeed":
-            return native(photos, work == "float32"), 64
-        if loader == "dali":
-            return dali(photos), 64
-        dataset = torchvision_folder(photos, loader == "torch-pillow", work == "float32")
-        return python_loader(loader, dataset, 64), 64
-    if work == "python-pillow":
-        return python_loader(loader, torchvision_folder(photos, True, False), 64), 64
+    if work == "python-integers":
+        return range(4_000_000), None
     if work == "python-tensors":
-        import torch
-
         tensors = torch.rand(64, 3, 224, 224)
-        return python_loader(loader, Long(lambda index: tensors[index % 64], 10**6), 64), 64
-    return python_loader(loader, range(4_000_000), 8), 8
+        return Long(lambda index: tensors[index % 64], 10**6), None
+    if work == "tokens":
+        tokens = np.asarray(np.memmap(scratch / "tokens.bin", np.uint16, "r"))
+        windows = (len(tokens) - 1) // 2048
+
+        def window(index):
+            start = index % windows * 2048
+            return torch.from_numpy(tokens[start : start + 2049].astype(np.int64))
+
+        return Long(window, 10**6), None
+
+    ops = photo_ops(v2, work, [v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True)])
+    ops += [v2.PILToTensor()] * (work not in ("float32", "recipe"))
+    options = {}
+    if loader == "torch-decode_image":
+        options["loader"] = lambda path: torchvision.io.decode_image(path, "RGB")
+    folder = torchvision.datasets.ImageFolder(photos, v2.Compose(ops), **options)
+    mix, stack = mixes(v2), torch.utils.data.default_collate
+    collate = (lambda samples: mix(*stack(samples))) if work == "recipe" else None
+    return Long(lambda index: folder[index % len(folder)], 100_000), collate
+
+
+def start(work, loader, photos, scratch):
+    """An iterable of batches, and their size."""
+    size = {"tokens": 16, "python-integers": 8}.get(work, 64)
+    if hasattr(peers, loader):
+        return getattr(peers, loader)(photos, scratch), size
+    if loader.startswith("seedfeed") and not work.startswith("python"):
+        return native(work, photos, scratch, 1 if loader == "seedfeed-1-worker" else WORKERS), size
+    import torch
+
+    import seedfeed
+
+    torch.set_num_threads(1)
+    kind = seedfeed.DataLoader if loader == "seedfeed" else torch.utils.data.DataLoader
+    dataset, collate = python_dataset(work, loader, photos, scratch)
+    depth = 4 if size == 64 else 16
+    options = {"num_workers": WORKERS, "prefetch_factor": depth, "collate_fn": collate}
+    return kind(dataset, size, True, **options), size
 
 
 def pull_for(batches, seconds):
@@ -105,7 +125,10 @@ def pull_for(batches, seconds):
 
 
 if __name__ == "__main__":
-    batches, batch_size = start(*sys.argv[1:])
+    loader, batch_size = start(*sys.argv[1:3], sys.argv[3], Path(sys.argv[4]))
+    batches = chain.from_iterable(repeat(loader))
     next(batches)
     pull_for(batches, WARM_SECONDS)  # It also empties whatever was prefetched.
-    print(batch_size * pull_for(batches, TIMED_SECONDS))
+    print(batch_size * pull_for(batches, TIMED_SECONDS), flush=True)
+    if sys.argv[2] in ("ffcv", "spdl"):
+        os._exit(0)  # Their threads outlive the interpreter.

@@ -66,7 +66,9 @@ def test_a_job_saved_on_windows_gives_the_same_digest(job):
     job.write_text(json.dumps(JOB, indent=2), encoding="utf-8-sig", newline="\r\n")
     assert digest(job) == whole
     job.write_text(json.dumps(JOB), encoding="utf-16")
-    assert "not UTF-8" in refusal("run", job)
+    assert digest(job) == whole
+    job.write_text(json.dumps(JOB).replace("photos", "ph\xf6tos"), encoding="cp1252")
+    assert "line 1 is not UTF-8" in refusal("run", job)
 
 
 def test_a_run_stopped_or_killed_at_any_instant_resumes_to_the_same_digest(job):

@@ -91,6 +91,7 @@ def test_each_change_of_the_automatic_augments_matches_torchvision(run, name, mo
         drawn_bin, scale = draws.below(31), magnitudes(31, *PICTURE.shape[:2])
         amount = 0.0 if scale is None else float(scale[drawn_bin if trivial else 17])
         amount *= -1 if draws.unit() < 0.5 and signed else 1
+        amount -= 1e-6 * (change == "Solarize")  # In float32 a threshold of 102 is a little more.
         expected = theirs._apply_image_or_video_transform(
             Image.fromarray(PICTURE), change, amount, theirs.interpolation, theirs._fill
         )
@@ -159,17 +160,20 @@ def test_each_output_type_rounds_as_torch_does(run, dtype, last):
 @pytest.mark.parametrize("name", ["MixUp", "CutMix"])
 def test_a_mix_matches_torchvision_whatever_the_workers(run, name, last):
     pictures, floats = [noise(8, 11, seed) for seed in range(150)], [sf.Normalize(**NORM)]
-    plain = list(sf.DataLoader(run(floats, pictures), 100, True, seed=0))
+    unmixed = sf.DataLoader(run(floats, pictures), 100, True, seed=0)
+    plain = [batch for _ in range(4) for batch in unmixed]
     theirs = getattr(v2, name)(num_classes=3)
     source = run([*floats, theirs, *last], pictures)
     loader = sf.DataLoader(source, 100, True, num_workers=3, seed=0)
-    for (images, labels), (own, hard) in zip(loader, plain, strict=True):
+    mixed = [batch for _ in range(4) for batch in loader]
+    assert sum(bool(labels.max(1).values.min() < 1) for _, labels in mixed) > 4
+    for (images, labels), (own, hard) in zip(mixed, plain, strict=True):
         row = int((hard != hard.roll(1)).nonzero()[0])
         drawn = {"labels": hard.long(), "batch_size": len(own)}
         drawn["lam"] = drawn["lam_adjusted"] = float(labels[row, int(hard[row])])
         if name == "CutMix":
             ys, xs = ((images[0] - own[0]).abs() > 0.01).any(0).nonzero().T.tolist()
-            drawn["box"] = min(xs), min(ys), max(xs) + 1, max(ys) + 1
+            drawn["box"] = (min(xs), min(ys), max(xs) + 1, max(ys) + 1) if xs else (0, 0, 0, 0)
             assert drawn["lam"] == pytest.approx(1 - len(xs) / 88)
         assert torch.allclose(
             images.float(), theirs.transform(own, drawn), atol=2e-3 if last else 1e-6

@@ -89,7 +89,7 @@ def write_shards(photos, pattern):
     import webdataset
 
     with webdataset.ShardWriter(str(pattern), maxcount=9, verbose=0) as shards:
-        for path in sorted(photos.rglob("*.*")):
+        for path in sorted(photos.glob("*/*")):
             key = f"{path.parent.name}/é{path.stem}"
             label = int(path.parent.name[-1])
             shards.write(
@@ -112,7 +112,7 @@ def test_webdataset_shards_give_the_stream_of_the_folder(photos, source, tmp_pat
 
 @pytest.mark.parametrize("dialect", ["gnu", "oldgnu", "pax", "ustar", "v7"])
 def test_shards_from_gnu_tar(tmp_path, dialect):
-    folder = tmp_path / "in" / ("é" * (2 if dialect == "v7" else 60))
+    folder = tmp_path / "in" / ("é" * {"v7": 2, "ustar": 45}.get(dialect, 60))
     for seed in range(3):
         save(noise(4, 4, seed), folder / f"{seed}.left.PNG")
         (folder / f"{seed}.txt").write_text(f"{'cat' if seed else 'dog'}\n")

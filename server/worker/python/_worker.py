@@ -74,11 +74,12 @@ class _Worker:
 def _become_worker(order: _link.Order, coordinator: int) -> NoReturn:
     try:
         go_between = os.getpid()
-        if (
-            os.fork() == 0
-        ):  # Orphaned at once, it becomes the child of the coordinator, a subreaper.
+        # Orphaned at once, it becomes the child of the coordinator, a subreaper.
+        if os.fork() == 0:
             while os.getppid() == go_between:
                 time.sleep(0.0005)
+            if HAVE_TORCH:
+                torch.set_num_threads(1)  # Again, since LLVM's OpenMP forgets it in a fork.
             link = _link.Link(order, coordinator)
             faulthandler.enable(link.stack_fd, all_threads=False)
             faulthandler.register(_link.STACK_SIGNAL, link.stack_fd, all_threads=False)

@@ -69,6 +69,10 @@ seedfeed_library(server/sources LINK seedfeed_server_codecs seedfeed_server_ops 
   "${SEEDFEED_CSV}" "${SEEDFEED_ARCHIVE}")
 seedfeed_library(server/worker LINK seedfeed_server_sources seedfeed_proto_worker)
 seedfeed_library(server/coordinator LINK seedfeed_server_worker spdlog::spdlog)
+# The Python worker's extension must be able to link the rest of these folders without the job's
+# messages (see proto/worker.proto).
+set_source_files_properties(common/base/job.cc common/ipc/fields.cc server/worker/native.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 seedfeed_library(client/cpp LINK seedfeed_common_ipc)
 target_include_directories(seedfeed_client_cpp PUBLIC client/cpp/include)

@@ -81,7 +81,7 @@ def test_a_job_that_loses_a_node_consumes_the_samples_of_an_unbroken_one(photos,
 
     (tools := tmp_path / "slurm").mkdir()
     for name, body in [("scontrol", "echo 127.0.0.1"), ("srun", 'shift 2; exec "$@"')]:
-        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tools / name).write_text(f"#!/bin/bash\n{body}\n")
         (tools / name).chmod(0o755)
     slurm = {"JOB_NUM_NODES": "1", "NODEID": "0", "JOB_NODELIST": "here", "CPUS_PER_TASK": "2"}
     environment = {**os.environ, **{f"SLURM_{name}": value for name, value in slurm.items()}}
@@ -128,10 +128,9 @@ def test_ray_train_resumes_after_a_failure(photos, tmp_path):
         photos,
         tmp_path / "ray",
     ]
-    unbroken, broken = (
-        ast.literal_eval(re.findall(r"^\{.*\}$", run([*command, *epoch]).stdout, re.M)[-1])
-        for epoch in ([], ["1"])
-    )
+    local = {**os.environ, "HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    outputs = (run([*command, *epoch], env=local).stdout for epoch in ([], ["1"]))
+    unbroken, broken = (ast.literal_eval(re.findall(r"^\{.*\}$", it, re.M)[-1]) for it in outputs)
     assert (unbroken["restored"], broken) == (False, {**unbroken, "restored": True})
 
 

@@ -160,6 +160,16 @@ def test_a_script_with_no_main_guard_runs_once_and_gets_its_own_classes_back(tmp
     assert typed.stdout == expected  # As in a notebook, there is no file to import.
 
 
+def test_attributes_may_have_the_names_of_torchs_odd_modules():
+    class Local(Made):
+        classes, ops, backends, cudnn = range(4)
+
+        def __getitem__(self, index):
+            return torch.tensor([self.classes, self.ops, self.backends, self.cudnn])
+
+    assert next(iter(sf.DataLoader(Local(1), num_workers=1))).tolist() == [[0, 1, 2, 3]]
+
+
 def test_a_module_loaded_from_a_path_travels_whole(tmp_path, monkeypatch):
     (tmp_path / "plugin.py").write_text("def double(index): return 2 * index")
     spec = importlib.util.spec_from_file_location("a_plugin", tmp_path / "plugin.py")

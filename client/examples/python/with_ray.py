@@ -26,7 +26,7 @@ def train(config: dict[str, str]) -> None:
         source, 4, shuffle=True, num_workers=1, seed=0, rank=rank, world_size=world
     )
     torch.manual_seed(0)
-    model = torch.nn.Linear(3 * 16 * 16, len(source.classes))
+    model = torch.nn.Linear(3 * 16 * 16, len(os.listdir(config["photos"])))
     if restored := ray.train.get_checkpoint():
         with restored.as_directory() as folder:
             saved = torch.load(Path(folder) / "state.pt")

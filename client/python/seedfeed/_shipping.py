@@ -15,7 +15,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -109,8 +109,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._tensor(value)
         if issubclass(kind, KINDS) and id(value) in self._globals:
             return _global_generator, (self._globals[id(value)],)
-        if kind is type(sys):
+        if kind is ModuleType:
             self._note_module(value.__name__)
+        elif issubclass(kind, ModuleType):
+            # cloudpickle knows only plain modules, yet it brings torch.classes along with any code
+            # that uses torch and has an attribute named classes.
+            for name in (name for name, module in list(sys.modules.items()) if module is value):
+                return importlib.import_module, (name,)
         if kind is FunctionType or issubclass(kind, type):
             self._note_module(value.__module__ or "__main__")
         reduced = super().reducer_override(value)

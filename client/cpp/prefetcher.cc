@@ -20,6 +20,8 @@ Feed::Ticket Prefetcher::Submit(const Cursor& at, bool urgent) {
 }
 
 void Prefetcher::TopUp() {
+  // A deep queue is of small batches, and for those waking the coordinator is much of the cost.
+  if (ahead_.size() + feed_.prefetch() / 8 > feed_.prefetch()) return;
   while (next_ && ahead_.size() < feed_.prefetch()) {
     ahead_.emplace_back(*next_, Submit(*next_, false));
     next_->position = plan_.After(next_->position);

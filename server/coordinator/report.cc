@@ -7,7 +7,8 @@ namespace {
 
 double Seconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-9; }
 
-std::string Remedy(const Account& account, uint32_t workers, uint32_t cores) {
+std::string Remedy(const Account& account, const proto::JobStatus& status, uint32_t cores) {
+  const uint32_t workers = status.worker_pids_size();
   const Tally& tally = account.tally;
   const bool python = account.source.empty();
   const auto stage = std::ranges::max_element(tally.nanoseconds) - tally.nanoseconds.begin();
@@ -15,6 +16,9 @@ std::string Remedy(const Account& account, uint32_t workers, uint32_t cores) {
     return "workers wait for storage, so use faster storage, more workers or a cache";
   }
   if (workers < cores) return fmt::format("raise the workers from {} towards {}", workers, cores);
+  if (stage == kHandOverStage && status.shared_batches() > status.batches() / 2) {
+    return "it copies the batches that a job like it makes, so see that one";
+  }
   if (python) {
     return stage == kReadStage
                ? "the time goes into __getitem__, so use a native source or more cores"
@@ -61,8 +65,7 @@ void Report(const Account& account, const TrainerStatus& trainer, uint32_t cores
   } else if (status.wait_share() < kHarmlessWait) {
     status.set_verdict("the loader keeps up; change nothing");
   } else {
-    status.set_verdict("the loader is the bottleneck: " +
-                       Remedy(account, status.worker_pids_size(), cores));
+    status.set_verdict("the loader is the bottleneck: " + Remedy(account, status, cores));
   }
 }
 

@@ -35,7 +35,13 @@ def measure(build, loader, program, *arguments):
     environment = dict(os.environ)
     if loader in ("spdl", "grain", "torchdata"):
         environment["PYTHONPATH"] = str(build / "peers-pip")
-    command = [own if own.exists() else sys.executable, Path(__file__).with_name(program)]
+    command = [
+        "timeout",
+        "-v",
+        "300",
+        own if own.exists() else sys.executable,
+        Path(__file__).with_name(program),
+    ]
     done = subprocess.run([*command, *arguments], capture_output=True, text=True, env=environment)
     if done.returncode != 0:
         raise RuntimeError(f"{loader} failed: {done.stderr.strip().splitlines()[-1]}")

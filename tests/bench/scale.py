@@ -42,7 +42,7 @@ def shared(photos, scratch):
         serve = [SEEDFEED, "serve", "--socket", socket, "--workers", "2"]
         with subprocess.Popen(serve, stderr=subprocess.PIPE) as daemon:
             daemon.stderr.readline()
-            run = [SEEDFEED, "run", job, "--socket", socket, "--epochs", "5"]
+            run = [SEEDFEED, "run", job, "--socket", socket, "--epochs", "15"]
             running = [subprocess.Popen(run, stdout=subprocess.PIPE) for _ in range(trainers)]
             assert len({it.communicate()[0].split()[-1] for it in running}) == 1
             daemon.terminate()

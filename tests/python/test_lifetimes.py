@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -24,6 +25,7 @@ from support import (
     eventually,
     pull,
     run,
+    save,
     script,
 )
 
@@ -228,6 +230,17 @@ def test_a_limit_is_named_with_how_to_raise_it(monkeypatch, name):
     )
     assert done.returncode == 1
     assert done.stderr.endswith(f"; raise it with SEEDFEED_MAX_{name}\n")
+
+
+def test_a_native_sample_that_exhausts_memory_is_named_and_never_replaced(tmp_path):
+    save(np.zeros((9000, 9000), np.uint8), tmp_path / "a" / "huge.png")
+    save(np.zeros((9, 9), np.uint8), tmp_path / "a" / "small.png")
+    source = sf.ImageFolder(tmp_path, sf.Resize((4, 4)))
+    loader = sf.DataLoader(source, num_workers=1, on_error="replace")
+    resource.prlimit(loader.stats()["worker_pids"][0], resource.RLIMIT_AS, (200 << 20, 200 << 20))
+    with pytest.raises(sf.Error, match=r"huge.png.*out of memory"):
+        loader.get_batch(0, 0)
+    assert loader.get_batch(0, 1).image.shape == (1, 3, 4, 4)
 
 
 def test_a_job_too_large_for_memory_is_refused_at_once(photos):

@@ -33,7 +33,9 @@ class Simulation {
         Cancel();
       } else if (kind < 40) {
         KillAtRandom(worker);
-      } else if (kind < 50) {
+      } else if (kind < 45) {
+        Release();
+      } else if (kind < 55) {
         Revive(worker);
       } else {
         Work(worker);
@@ -43,6 +45,7 @@ class Simulation {
     // With no more faults, everything asked for arrives.
     for (int round = 0; round < 10'000 && Outstanding(); ++round) {
       Revive(round % workers_.size());
+      Release();
       Pump();
       Work(round % workers_.size());
       Pump();
@@ -58,6 +61,8 @@ class Simulation {
     std::set<uint32_t> deadly = {};
     std::map<uint32_t, int> deaths = {};
     bool cancelled = false;
+    bool held = false;
+    std::optional<bool> completed_whole = {};
   };
   struct Worker {
     bool alive = false;
@@ -88,7 +93,18 @@ class Simulation {
     while (Below(15) == 0) batch.deadly.insert(Below(rows));
     const bool urgent = Below(8) == 0;
     scheduler_.Submit(job, batch.id, rows, urgent);
+    batch.held = Below(5) == 0;
+    if (batch.held) scheduler_.SetWork(job, batch.id, Scheduler::Work::kHold);
     jobs_[job].insert(urgent ? jobs_[job].begin() : jobs_[job].end(), batch);
+  }
+
+  void Release() {
+    const JobId job = AnyJob();
+    const auto batch = std::ranges::find(jobs_[job], true, &Batch::held);
+    if (batch == jobs_[job].end()) return;
+    batch->held = false;
+    scheduler_.SetWork(job, batch->id,
+                       Below(2) == 0 ? Scheduler::Work::kMake : Scheduler::Work::kCopy);
   }
 
   void Cancel() {
@@ -142,10 +158,18 @@ class Simulation {
   }
 
   void Pump() {
+    while (const auto completion = scheduler_.Complete()) {
+      Batch* batch = Find(completion->job, completion->batch);
+      ASSERT_TRUE(batch != nullptr && !batch->completed_whole);
+      batch->completed_whole = completion->whole;
+      if (completion->whole) {
+        ASSERT_EQ(batch->made, std::vector<int>(batch->made.size(), 1));
+      }
+    }
     while (const auto task = scheduler_.Assign()) {
       Worker& worker = workers_.at(task->worker);
       const Batch* batch = Find(task->job, task->batch);
-      ASSERT_TRUE(worker.alive && batch != nullptr && !batch->cancelled);
+      ASSERT_TRUE(worker.alive && batch != nullptr && !batch->cancelled && !batch->held);
       ASSERT_TRUE(task->rows > 0 && task->first_row + task->rows <= batch->made.size());
       ASSERT_TRUE(worker.tasks.empty() || worker.tasks.back().job == task->job);
       worker.tasks.push_back(*task);
@@ -160,6 +184,7 @@ class Simulation {
     for (const Worker& worker : workers_) {
       for (const Scheduler::Task& task : worker.tasks) ASSERT_NE(task.batch, batch->id);
     }
+    ASSERT_TRUE(batch->completed_whole.has_value());
     std::deque<Batch>& batches = jobs_[delivery.job];
     std::set<uint32_t> faults = batch->bad;
     faults.insert(batch->deadly.begin(), batch->deadly.end());
@@ -169,6 +194,7 @@ class Simulation {
       ASSERT_EQ(std::ranges::find(batches, false, &Batch::cancelled)->id, batch->id)
           << "out of turn";
       ASSERT_EQ(delivery.result.outcome, faults.empty() ? Outcome::kOk : Outcome::kFailed);
+      ASSERT_EQ(*batch->completed_whole, faults.empty());
       if (faults.empty()) {
         ASSERT_EQ(batch->made, std::vector<int>(batch->made.size(), 1));
         ASSERT_EQ(delivery.result.bytes, batch->id);

@@ -27,6 +27,9 @@ endif()
 add_compile_options(-Wall -Wextra -ffp-contract=off)
 add_compile_definitions(SEEDFEED_VERSION="${PROJECT_VERSION}")
 
+# An active conda environment would supply some of these and not others, and they would not match.
+# To use its libraries on purpose, name it in CMAKE_PREFIX_PATH.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
 find_package(Protobuf REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)

@@ -106,7 +106,7 @@ class ArraySource : public Source {
       }
       CheckSize(shape[0], shape[1]);
       size_ = {static_cast<int>(shape[0]), static_cast<int>(shape[1])};
-      pipeline_.emplace(spec.transform(), size_, static_cast<int>(channels));
+      pipeline_.emplace(spec.transform(), size_, static_cast<int>(channels), catalog.class_count());
       fields_[static_cast<int>(image_ = place)] = ImageField(*pipeline_);
     }
     if (arrays_.empty()) FailDamagedIndex();

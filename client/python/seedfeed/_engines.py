@@ -106,9 +106,10 @@ class FedEngine(Engine):
 
 @cache
 def _batch_type(names: tuple[str, ...]) -> Callable[..., Any]:
-    kind: Any = namedtuple("Batch", names)  # type: ignore[misc]
-    kind.__reduce__ = lambda self: (_rebuild_batch, (names, tuple(self)))
-    return kind  # type: ignore[no-any-return]
+    def reduce(batch: Any) -> tuple[Any, ...]:
+        return _rebuild_batch, (names, tuple(batch))
+
+    return type("Batch", (namedtuple("Batch", names),), {"__slots__": (), "__reduce__": reduce})
 
 
 def _rebuild_batch(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
@@ -127,7 +128,7 @@ def _reader(
         if channels_last:
             array = array.swapaxes(-1, -3).swapaxes(-1, -2)
         value = torch.from_numpy(array) if as_torch else array
-        return value.view(torch.bfloat16) if dtype == "bfloat16" else value  # type: ignore[call-overload]
+        return value.view(torch.bfloat16) if dtype == "bfloat16" else value
 
     if dtype == "bfloat16" or channels_last:
         return np.dtype("int16" if dtype == "bfloat16" else dtype), convert

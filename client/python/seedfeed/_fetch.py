@@ -39,7 +39,7 @@ def set_worker_info(info: WorkerInfo) -> None:
     _worker_info = info
     if HAVE_TORCH:
         worker = torch.utils.data._utils.worker
-        _worker_info = worker._worker_info = worker.WorkerInfo(**vars(info))  # type: ignore[attr-defined]
+        _worker_info = worker._worker_info = worker.WorkerInfo(**vars(info))
 
 
 def fingerprint_of(dataset: Any) -> str:

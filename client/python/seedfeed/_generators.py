@@ -23,6 +23,7 @@ KINDS = (
     Generator,
 )
 
+_SEQUENCES: tuple[Any, ...] = (list, tuple, deque)
 _LEAVES = frozenset({int, float, bool, complex, str, bytes, type(None), np.ndarray, Tensor})
 # A list of a million file names is not searched to its end: a long container is searched past this
 # many items only if they hold a generator.
@@ -31,7 +32,7 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.ge
 
 
 def global_generators() -> list[Any]:
-    shared = [random._inst, np.random.mtrand._rand]  # type: ignore[attr-defined]
+    shared = [random._inst, np.random.mtrand._rand]
     return [
         *shared,
         np.random.get_bit_generator(),
@@ -77,8 +78,8 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
     if issubclass(kind, dict):
         for place, (key, item) in enumerate(dict.items(value)):
             yield f"[{key!r}]" if type(key) in (str, int) else f"[#{place}]", item
-    elif base := next((base for base in (list, tuple, deque) if issubclass(kind, base)), None):
-        yield from ((f"[{place}]", item) for place, item in enumerate(base.__iter__(value)))  # type: ignore[attr-defined]
+    elif sequence := next((it for it in _SEQUENCES if issubclass(kind, it)), None):
+        yield from ((f"[{place}]", item) for place, item in enumerate(sequence.__iter__(value)))
     elif kind is FunctionType:
         yield from ((f".{name}", item) for name, item in _function_parts(value))
     elif kind in (MethodType, BuiltinMethodType, staticmethod, classmethod, property) or (

@@ -127,7 +127,7 @@ class DataLoader(_torch.DataLoader[T_co]):
         run_seed = choose_seed(seed, sampling, generator)
         self._order = order = Order(sampling, job, subset, run_seed, fixed_seed=seed is not None)
         self._fit()
-        view = sampler if sampling.custom is not None else view_of(order, dataset)
+        view: Any = sampler if sampling.custom is not None else view_of(order, dataset)
         self.sampler = view if sampler is None else sampler
         if batch_sampler is not None:
             self.sampler = getattr(batch_sampler, "sampler", None)  # type: ignore[assignment]
@@ -338,7 +338,9 @@ class DataLoader(_torch.DataLoader[T_co]):
         return DrawnPass(self._order, engine, at, self.batch_size or 1, self.drop_last)
 
     def _pinned(self, batch: Any) -> Any:
-        return torch.utils.data._utils.pin_memory.pin_memory(batch) if self._pin else batch
+        if not self._pin:
+            return batch
+        return torch.utils.data._utils.pin_memory.pin_memory(batch)  # type: ignore[no-untyped-call]
 
     def _end_pass(self) -> None:
         ended, self._pass = self._pass, None

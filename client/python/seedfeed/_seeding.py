@@ -113,7 +113,7 @@ class Seeder:
     """The three global generators, and those that `holder` holds."""
 
     def __init__(self, holder: Any) -> None:
-        shared = [random._inst, np.random.mtrand._rand]  # type: ignore[attr-defined]
+        shared = [random._inst, np.random.mtrand._rand]
         self._shared = [
             _handle(it) for it in shared + ([torch.default_generator] if HAVE_TORCH else [])
         ]

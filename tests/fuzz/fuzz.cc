@@ -43,6 +43,21 @@ class Noise : public Picture {
   Arena& arena_;
 };
 
+void RunOps(const proto::Source& source, uint64_t seed) {
+  Arena arena;
+  Noise picture(arena);
+  const Pipeline pipeline(source.transform(), picture.size(), 3, 5);
+  const Output& output = pipeline.output();
+  std::vector<std::byte> row(SizeOf(pipeline.row_dtype()) * output.values());
+  std::vector<std::byte> out(SizeOf(output.dtype) * output.values());
+  Trace trace;
+  pipeline.Run(picture, {.seed = seed}, arena, trace, row.data());
+  if (!output.mixed) return;
+  const Blend blend = pipeline.ChooseBlend({.seed = seed}, trace);
+  Require(blend.share >= 0 && blend.share <= 1);
+  pipeline.Mix(blend, row.data(), row.data(), arena, out.data());
+}
+
 void Exercise(const proto::Job& job) {
   CheckJob(job);
   Identify(job, 50, "");
@@ -51,18 +66,8 @@ void Exercise(const proto::Job& job) {
   std::vector<Sample> samples;
   if (plan.HasStep(0) && plan.Rows(0) < 1000) plan.Deal({job.seed(), 0, 0}, samples);
   for (const Sample& sample : samples) Require(sample.index < 50);
-  Arena arena;
-  Noise picture(arena);
-  const Pipeline pipeline(job.source().transform(), picture.size(), 3, 5);
-  const Output& output = pipeline.output();
-  std::vector<std::byte> row(SizeOf(pipeline.row_dtype()) * output.values());
-  std::vector<std::byte> out(SizeOf(output.dtype) * output.values());
-  Trace trace;
-  pipeline.Run(picture, {.seed = job.seed()}, arena, trace, row.data());
-  if (!output.mixed) return;
-  const Blend blend = pipeline.ChooseBlend({.seed = job.seed()}, trace);
-  Require(blend.share >= 0 && blend.share <= 1);
-  pipeline.Mix(blend, row.data(), row.data(), arena, out.data());
+  RunOps(job.source(), job.seed());
+  for (const proto::Source& part : job.source().mix().sources()) RunOps(part, job.seed());
 }
 
 // A coordinator's Job, over a pool whose one worker never comes.
@@ -115,7 +120,14 @@ void FuzzFrames(Bytes input) {
   }
 }
 
-void FuzzJob(Bytes input) { Exercise(ParseJob(AsText(input), "/")); }
+// As a file, or as Protobuf's bytes, whose numbers a mutation moves much further.
+void FuzzJob(Bytes input) {
+  proto::Job job;
+  if (!job.mutable_source()->ParseFromArray(input.data(), static_cast<int>(input.size()))) {
+    job = ParseJob(AsText(input), "/");
+  }
+  Exercise(job);
+}
 
 void FuzzState(Bytes input) {
   const proto::State state = ParseState(AsText(input));

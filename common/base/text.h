@@ -21,6 +21,12 @@ inline std::string LowerCase(std::string_view text) {
   return lower;
 }
 
+inline std::string_view Trimmed(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text = text.substr(0, text.find_last_not_of(kSpace) + 1);
+  return text.empty() ? text : text.substr(text.find_first_not_of(kSpace));
+}
+
 inline std::vector<std::string> Split(std::string_view text, char separator) {
   std::vector<std::string> parts(1);
   for (const char c : text) c == separator ? void(parts.emplace_back()) : parts.back().push_back(c);

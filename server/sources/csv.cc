@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/base/fail.h"
+#include "common/base/text.h"
 
 namespace seedfeed {
 
@@ -40,9 +41,7 @@ void ReadCsv(std::string_view text, char delimiter,
     if (!std::exchange(row.ended, false)) continue;
     try {
       if (!std::ranges::all_of(row.cells,
-                               [](const std::string& cell) {
-                                 return cell.find_first_not_of(" \t") == std::string::npos;
-                               }) &&
+                               [](const std::string& cell) { return Trimmed(cell).empty(); }) &&
           !on_row(row.cells)) {
         return;
       }

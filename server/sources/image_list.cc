@@ -20,13 +20,24 @@ std::string RootOf(const proto::ImageList& spec) {
   return spec.has_root() ? spec.root() : std::filesystem::path(spec.csv()).parent_path().native();
 }
 
+// The columns of that very name, or else those that differ only in letter case and outer spaces.
+std::vector<size_t> ColumnsNamed(Cells header, const std::string& name) {
+  std::vector<size_t> exact;
+  std::vector<size_t> close;
+  for (size_t i = 0; i < header.size(); ++i) {
+    if (header[i] == name) exact.push_back(i);
+    if (LowerCase(Trimmed(header[i])) == LowerCase(name)) close.push_back(i);
+  }
+  return exact.empty() ? close : exact;
+}
+
 // The one under which the header has the column of paths.
 char DelimiterOf(std::string_view text, const std::string& column) {
   for (const char delimiter : {',', '\t', ';'}) {
     bool found = false;
     try {
       ReadCsv(text, delimiter, [&](Cells header) {
-        found = std::ranges::count(header, column) > 0;
+        found = !ColumnsNamed(header, column).empty();
         return false;
       });
     } catch (const Error&) {
@@ -38,13 +49,13 @@ char DelimiterOf(std::string_view text, const std::string& column) {
 }
 
 size_t Column(Cells header, const char* argument, const std::string& name) {
-  const auto count = std::ranges::count(header, name);
-  if (count > 1) Fail("the header has the column '{}' twice", name);
-  if (count == 0) {
+  const std::vector<size_t> columns = ColumnsNamed(header, name);
+  if (columns.size() > 1) Fail("the header has the column '{}' twice", name);
+  if (columns.empty()) {
     Fail("the header has no column '{}', only '{:.300}'; name the right one with {}=", name,
          fmt::format("{}", fmt::join(header, "', '")), argument);
   }
-  return std::ranges::find(header, name) - header.begin();
+  return columns[0];
 }
 
 bool Padded(std::string_view cell) {
@@ -63,7 +74,8 @@ class ManifestScan {
         first_(source) {}
 
   proto::Catalog Run() {
-    const std::string text = DecodeText(InputFile(spec_.csv().c_str()).Head(UINT64_MAX));
+    std::string text = DecodeText(InputFile(spec_.csv().c_str()).Head(UINT64_MAX));
+    if (text.starts_with("sep=")) text.erase(0, text.find_first_of("\r\n"));  // A hint for Excel.
     ReadCsv(text, DelimiterOf(text, spec_.path()), [this](Cells cells) {
       columns_ == 0 ? ReadHeader(cells) : ReadRow(cells);
       return true;

@@ -27,6 +27,15 @@ std::vector<int64_t> Labels::Finish(proto::Catalog& catalog, Hash& hash) const {
     std::from_chars(entry.first.data(), entry.first.data() + entry.first.size(), number);
     return std::to_string(number) == entry.first;
   });
+  const auto whole_with_point = [](const auto& entry) {
+    const std::string& text = entry.first;
+    return text.ends_with(".0") && text.find_first_not_of("-0123456789") == text.size() - 2;
+  };
+  // As pandas writes integers that once had a gap among them. As text, 10.0 would come before 2.0.
+  if (!given_ && !integers && std::ranges::all_of(stand_ins_, whole_with_point)) {
+    Fail("labels such as '{}' may be numbers or names; write them as integers, or list the classes",
+         stand_ins_.begin()->first);
+  }
   std::vector<std::string> classes;
   if (integers) {
     // Larger numbers are identifiers, and nobody wants a list of all below them.

@@ -67,9 +67,7 @@ std::string ReadLabel(const InputFile& file, const TarMember& member, Arena& are
   if (member.bytes > kLongest) Fail("the label {} has over {} bytes", member.name, kLongest);
   arena.Reset();
   const Bytes bytes = file.Read(member.offset, member.bytes, arena);
-  std::string text(bytes.begin(), bytes.end());
-  text.erase(text.find_last_not_of(" \t\r\n") + 1);
-  text.erase(0, text.find_first_not_of(" \t\r\n"));
+  std::string text(Trimmed({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
   if (text.empty()) Fail("the label {} is empty", member.name);
   return text;
 }

@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
-project(seedfeed VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(seedfeed VERSION ${version} LANGUAGES CXX)
 
 option(SEEDFEED_TESTS "Build the tests and the examples" OFF)
 option(SEEDFEED_PYTHON "Build the Python extensions" OFF)

@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import random
+import re
 import signal
 import stat
 import subprocess
@@ -181,3 +182,21 @@ def test_serve_owns_its_socket(job, socket):
     assert (second.returncode, socket.exists()) == (0, False)
     assert "not a socket" in refusal("serve", "--socket", job)
     assert job.exists()
+
+
+def test_a_long_scan_shows_progress_and_holds_up_no_other_client(job, socket, tmp_path):
+    (tmp_path / "class").mkdir()
+    (tmp_path / "many").mkdir()
+    for i in range(5000):  # 25 million files.
+        (tmp_path / "class" / f"{i}.jpg").touch()
+        (tmp_path / "many" / str(i)).symlink_to(tmp_path / "class")
+    command = [SEEDFEED, "check", tmp_path / "many", "--socket", socket]
+    with daemon(socket), subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as scanning:
+        try:
+            assert re.fullmatch(
+                r"seedfeed: scanning, \d+ samples so far\n", scanning.stderr.readline()
+            )
+            assert digest(job, "--socket", socket) == digest(job)
+            assert scanning.poll() is None
+        finally:
+            scanning.kill()

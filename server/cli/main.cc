@@ -55,7 +55,7 @@ int Main(int argc, char** argv) {
     command
         .add_option("--reconnect-timeout", options.reconnect_timeout,
                     "Seconds to wait for a running daemon to come back (default: 30)")
-        ->check(CLI::NonNegativeNumber);
+        ->check(CLI::Range(0.0, 1e9, ""));
   };
 
   RunFlags flags;
@@ -90,10 +90,13 @@ int Main(int argc, char** argv) {
   const auto add_replay = [&](const char* name, const char* purpose) {
     CLI::App* command = app.add_subcommand(name, purpose);
     command->add_option("JOB", batch.job, "The job's JSON file")->required();
-    command->add_option("--epoch", batch.epoch, "Default: 0")->check(CLI::NonNegativeNumber);
-    command->add_option("--step", batch.step, "Within the epoch (default: 0)")
-        ->check(CLI::NonNegativeNumber);
-    command->add_option("--rank", batch.rank, "Default: the job's")->check(CLI::NonNegativeNumber);
+    const CLI::Range count(int64_t{0}, INT64_MAX, "");
+    command->add_option("--epoch", batch.epoch, "Default: 0")->check(count);
+    CLI::Option* step = command->add_option("--step", batch.step, "Within the epoch (default: 0)");
+    command->add_option("--position", batch.position, "Where the step starts, in place of --step")
+        ->check(count)
+        ->excludes(step->check(count));
+    command->add_option("--rank", batch.rank, "Default: the job's")->check(count);
     return command;
   };
   add_replay("explain", "List one batch's samples and all that was drawn for them")->callback([&] {

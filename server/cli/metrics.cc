@@ -43,6 +43,7 @@ class StatusCollector : public prometheus::Collectable {
       labels = {{"daemon", std::to_string(daemon.daemon_pid())}};
       add("cache_bytes", daemon.cache_bytes());
       add("cache_used_bytes", daemon.cache_used_bytes());
+      add("cached_images", daemon.cached_images());
       add("shelf_bytes", daemon.shelf_bytes());
       for (const proto::JobStatus& job : daemon.jobs()) {
         labels = {labels[0],

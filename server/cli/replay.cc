@@ -17,10 +17,12 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
   const Opening opening = MakeOpening(job, index);
   filler_.emplace(opening.open, opening.fds);
   Plan plan = MakePlan(job, index);
-  if (flags.step >= plan.steps()) {
+  if (!flags.position && flags.step >= plan.steps()) {
     Fail("there is no step {} in an epoch of {} steps", flags.step, plan.steps());
   }
-  const Cursor at{job.seed(), flags.epoch, flags.step * plan.global_batch()};
+  const Cursor at{job.seed(), flags.epoch,
+                  flags.position.value_or(flags.step * plan.global_batch())};
+  if (!plan.HasStep(at.position)) Fail("no step starts at position {}", at.position);
   std::vector<Sample> samples;
   plan.Deal(at, samples);
   const auto rows = static_cast<uint32_t>(samples.size());
@@ -38,12 +40,13 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
                      samples[(row + rows - 1) % rows]},
                     slot_.data(), workspace, *this);
     } catch (const Error& error) {
-      rows_.back().remark = error.what();
+      rows_.back().remark = fmt::format(
+          "{}{}", filler_->mixes() ? "it, or the row that it is mixed with: " : "", error.what());
     }
   }
-  title_ =
-      fmt::format("seed {}, epoch {}, step {}, position {}, rank {} of {}{}", at.seed, at.epoch,
-                  flags.step, at.position, job.rank(), job.world_size(), *batch_notes_);
+  title_ = fmt::format("seed {}, epoch {}, step {}, position {}, rank {} of {}{}", at.seed,
+                       at.epoch, at.position / plan.global_batch(), at.position, job.rank(),
+                       job.world_size(), *batch_notes_);
 }
 
 void Replay::Working(uint32_t /*row*/) {

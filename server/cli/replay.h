@@ -12,6 +12,7 @@ struct ReplayFlags {
   std::string job;
   uint64_t epoch = 0;
   uint64_t step = 0;
+  std::optional<uint64_t> position;  // In place of the step.
   std::optional<uint32_t> rank;
 };
 

@@ -23,11 +23,11 @@ uint64_t DefaultPrefetch(uint64_t batch_bytes, uint64_t batch_size, uint64_t wor
 // The same for jobs whose batches are the same, given the same seed and samples.
 // Rank and timeout count too: another rank never wants a batch, and a wait must end as its own
 // would.
-std::string Identity(const proto::Open& open) {
+std::string Identity(const proto::Open& open, uint64_t slot_bytes) {
   const proto::Job& job = open.job();
-  return fmt::format("{} {} {} {} {} {} {}", open.catalog().fingerprint(), open.subset_hash(),
-                     job.batch_size(), job.rank(), job.on_error(), job.timeout(),
-                     job.source().SerializeAsString());
+  return fmt::format("{} {} {} {} {} {} {} {} {}", slot_bytes, open.catalog().fingerprint(),
+                     open.catalog().file_versions(), open.subset_hash(), job.batch_size(),
+                     job.rank(), job.on_error(), job.timeout(), job.source().SerializeAsString());
 }
 
 Shelf::Key KeyOf(const RequestRecord& request, std::span<const Sample> samples) {
@@ -56,8 +56,7 @@ Job::Job(Commons& commons, WorkerPool& pool, const proto::Open& open, Fds segmen
   }
   SizeSlots();
   if (native_)
-    shelf_ = commons.shelves.For(fmt::format("{} {}", opened_.slot_bytes(), Identity(open_)),
-                                 opened_.slot_bytes());
+    shelf_ = commons.shelves.For(Identity(open_, opened_.slot_bytes()), opened_.slot_bytes());
   slots_ = MakeSegment("seedfeed-slots", opened_.slots() * opened_.slot_bytes());
   slot_taken_.resize(opened_.slots());
   const uint64_t largest_request = sizeof(RequestRecord) + open.job().batch_size() * sizeof(Sample);

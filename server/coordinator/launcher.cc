@@ -1,5 +1,7 @@
 #include "server/coordinator/launcher.h"
 
+#include <sys/wait.h>
+
 #include <csignal>
 
 #include "common/base/fail.h"
@@ -28,9 +30,10 @@ void TemplateLauncher::Start() {
   auto [ours, theirs] = SocketPair();
   Command command = command_;
   command.fds = {Share(std::move(theirs))};
-  imported_ = false;
+  imported_ = overdue_ = false;
   process_ = children_.Adopt(Spawn(command), [this](int status) {
     fault_ = fmt::format("the process that imports the dataset's modules {}", DescribeExit(status));
+    killed_from_outside_ = !overdue_ && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
     peer_.reset();
     process_.reset();
   });
@@ -54,7 +57,9 @@ std::optional<pid_t> TemplateLauncher::Launch(uint32_t number, Fds fds) {
 void TemplateLauncher::Overdue(std::chrono::nanoseconds waited) {
   using namespace std::chrono_literals;
   // Imports from a cold network file system take long, and forks do not.
-  if (process_ && waited > (imported_ ? 2s : 300s)) process_->Signal(SIGKILL);
+  if (!process_ || waited <= (imported_ ? 2s : 300s)) return;
+  overdue_ = true;
+  process_->Signal(SIGKILL);
 }
 
 }  // namespace seedfeed

@@ -20,6 +20,8 @@ class Launcher {
   // Launches have gone unanswered for `waited`, in a job whose timeout has passed.
   virtual void Overdue(std::chrono::nanoseconds /*waited*/) {}
   virtual void Answered() {}
+  // So many launches in a row may come to nothing before a job is told.
+  virtual int tries() const { return 3; }
   // Why the last launch came to nothing, if it is known.
   virtual std::string fault() const { return "it ended at once"; }
 };
@@ -49,6 +51,8 @@ class TemplateLauncher : public Launcher {
   std::optional<pid_t> Launch(uint32_t number, Fds fds) override;
   void Overdue(std::chrono::nanoseconds waited) override;
   void Answered() override { imported_ = true; }
+  // Imports take seconds, so kills from outside often fall within them and say nothing of the job.
+  int tries() const override { return killed_from_outside_ ? 20 : Launcher::tries(); }
   std::string fault() const override { return fault_.empty() ? Launcher::fault() : fault_; }
 
  private:
@@ -61,6 +65,8 @@ class TemplateLauncher : public Launcher {
   std::unique_ptr<Children::Child> process_;
   std::optional<Peer> peer_;
   bool imported_ = false;
+  bool overdue_ = false;
+  bool killed_from_outside_ = false;
   std::string fault_;
 };
 

@@ -121,7 +121,7 @@ void WorkerPool::Enlist(WorkerId id, pid_t pid) {
 }
 
 void WorkerPool::LaunchFailed(WorkerId id, const std::string& fault) {
-  if (++workers_[id].failed_launches >= Scheduler::kMaxDeaths && pids().empty()) {
+  if (++workers_[id].failed_launches >= launcher_.tries() && pids().empty()) {
     for (const auto& [job, customer] : customers_) {
       customer->Abort("cannot start a worker: " + (fault.empty() ? launcher_.fault() : fault));
     }

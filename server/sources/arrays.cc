@@ -30,9 +30,9 @@ class StoredArray {
   const std::string& path() const { return path_; }
   const FieldSpec& field() const { return field_; }
 
-  void Copy(uint64_t row, std::byte* out) {
+  void Copy(uint64_t row, uint64_t task, std::byte* out) {
     if (row >= rows_) FailDamagedIndex();
-    Open();
+    Open(task);
     const std::byte* values = mapping_.data() + file_.offset;
     if (file_.fortran_order == 0) {
       std::memcpy(out, values + row * field_.row_bytes, field_.row_bytes);
@@ -43,20 +43,19 @@ class StoredArray {
     if (file_.big_endian != 0) SwapBytes(out, field_.row_bytes, field_.dtype);
   }
 
-  void WillNeed(uint64_t row) {
+  void WillNeed(uint64_t row, uint64_t task) {
     if (file_.fortran_order != 0 || field_.row_bytes == 0) return;
-    Open().WillNeed(file_.offset + row * field_.row_bytes, field_.row_bytes);
+    Open(task).WillNeed(file_.offset + row * field_.row_bytes, field_.row_bytes);
   }
 
  private:
-  const InputFile& Open() {
-    if (input_) return *input_;
-    return Within(path_, [this] {
-      InputFile input(path_.c_str());
-      input.CheckUnchanged(file_.bytes);
-      mapping_ = Mapping(input.fd(), Mapping::kRead);
-      return std::ref(input_.emplace(std::move(input)));
+  const InputFile& Open(uint64_t task) {
+    Within(path_, [&] {
+      if (!input_) input_.emplace(path_.c_str());
+      input_->CheckUnchanged(file_.bytes, task);
+      if (mapping_.size() == 0) mapping_ = Mapping(input_->fd(), Mapping::kRead);
     });
+    return *input_;
   }
 
   // Returns the end of what it wrote.
@@ -120,15 +119,16 @@ class ArraySource : public Source {
     Image image;
     if (pipeline_) image = Image::Make(size_, pipeline_->output().channels, workspace.arena);
     for (size_t i = 0; i < arrays_.size(); ++i) {
-      arrays_[i].Copy(item, i == image_ ? reinterpret_cast<std::byte*>(image.data) : out[i]);
+      arrays_[i].Copy(item, workspace.task,
+                      i == image_ ? reinterpret_cast<std::byte*>(image.data) : out[i]);
     }
     workspace.trace.Lap(kReadStage);
     LoadedPicture picture(image);
     if (pipeline_) pipeline_->Run(picture, key, workspace.arena, workspace.trace, out[image_]);
   }
 
-  void WillNeed(uint64_t item, const Workspace& /*workspace*/) override {
-    for (StoredArray& array : arrays_) array.WillNeed(item);
+  void WillNeed(uint64_t item, const Workspace& workspace) override {
+    for (StoredArray& array : arrays_) array.WillNeed(item, workspace.task);
   }
 
   std::string Locate(uint64_t item) const override {
@@ -155,6 +155,7 @@ proto::Catalog ScanArrays(const proto::Source& spec, Scanner& scanner) {
     Within(array.path(), [&] {
       if (!names.insert(array.name()).second) Fail("it needs a name that no other array has");
       const InputFile file(array.path().c_str());
+      scanner.Saw(file.status());
       const NpyHeader header = ParseNpy(file.Head(kMaxNpyHeader), file.size());
       if (header.shape.empty() || header.shape[0] == 0) Fail("it has no rows");
       const uint64_t rows = header.shape[0];

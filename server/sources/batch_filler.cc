@@ -42,6 +42,7 @@ void BatchFiller::PointAt(std::byte* slot, uint32_t rows, uint32_t row) {
 
 void BatchFiller::Fill(const RowRange& range, std::byte* slot, Workspace& workspace,
                        Observer& observer) {
+  ++workspace.task;
   if (mixes()) return FillMixed(range, slot, workspace, observer);
   uint32_t row = range.first_row;
   for (const Sample& sample : range.samples) {

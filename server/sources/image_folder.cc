@@ -34,8 +34,7 @@ class Walker {
     std::vector<std::pair<std::string, uint64_t>> images;  // With their sizes.
   };
 
-  Walker(std::string root, std::function<void()> found)
-      : root_(std::move(root)), found_(std::move(found)) {}
+  Walker(std::string root, Scanner& scanner) : root_(std::move(root)), scanner_(scanner) {}
 
   // Sorted by bytes. Until Leave, `folder` counts as an ancestor, and a link back to it lists
   // empty.
@@ -64,7 +63,8 @@ class Walker {
         listing.folders.emplace_back(name);
       } else if (image) {
         listing.images.emplace_back(name, status.st_size);
-        found_();
+        scanner_.Saw(status);
+        scanner_.found();
       }
     }
     if (errno != 0) FailErrno("cannot list the folder {}", path);
@@ -85,7 +85,7 @@ class Walker {
 
  private:
   std::string root_;
-  std::function<void()> found_;
+  Scanner& scanner_;
   std::vector<std::pair<dev_t, ino_t>> ancestors_;
 };
 
@@ -93,7 +93,7 @@ class Walker {
 
 proto::Catalog ScanImageFolder(const proto::Source& source, Scanner& scanner) {
   const proto::ImageFolder& spec = source.image_folder();
-  Walker walker(spec.root(), scanner.found);
+  Walker walker(spec.root(), scanner);
   const Walker::Listing top = walker.Enter("");
   if (top.folders.empty()) {
     Fail("{} has no class folders; ImageFolder expects images at ROOT/CLASS/NAME.jpg", spec.root());

@@ -31,21 +31,21 @@ std::vector<size_t> ColumnsNamed(Cells header, const std::string& name) {
   return exact.empty() ? close : exact;
 }
 
-// The one under which the header has the column of paths.
+// The one under which the header has the column of paths or, failing that, the most columns.
 char DelimiterOf(std::string_view text, const std::string& column) {
+  std::pair<size_t, char> best{0, ','};
   for (const char delimiter : {',', '\t', ';'}) {
-    bool found = false;
     try {
       ReadCsv(text, delimiter, [&](Cells header) {
-        found = !ColumnsNamed(header, column).empty();
+        const size_t merit = ColumnsNamed(header, column).empty() ? header.size() : SIZE_MAX;
+        if (merit > best.first) best = {merit, delimiter};
         return false;
       });
     } catch (const Error&) {
       continue;
     }
-    if (found) return delimiter;
   }
-  return ',';
+  return best.second;
 }
 
 size_t Column(Cells header, const char* argument, const std::string& name) {
@@ -77,7 +77,7 @@ class ManifestScan {
     std::string text = DecodeText(InputFile(spec_.csv().c_str()).Head(UINT64_MAX));
     if (text.starts_with("sep=")) text.erase(0, text.find_first_of("\r\n"));  // A hint for Excel.
     ReadCsv(text, DelimiterOf(text, spec_.path()), [this](Cells cells) {
-      columns_ == 0 ? ReadHeader(cells) : ReadRow(cells);
+      header_.empty() ? ReadHeader(cells) : ReadRow(cells);
       return true;
     });
     if (files_.size() == 0) Fail("it lists no images");
@@ -94,14 +94,15 @@ class ManifestScan {
 
  private:
   void ReadHeader(Cells header) {
-    columns_ = header.size();
+    header_.assign(header.begin(), header.end());
     path_ = Column(header, "path", spec_.path());
     if (!spec_.label().empty()) label_ = Column(header, "label", spec_.label());
   }
 
   void ReadRow(Cells cells) {
-    if (cells.size() != columns_) {
-      Fail("it has {} cells, and the header has {}", cells.size(), columns_);
+    if (std::ranges::equal(cells, header_)) Fail("it repeats the header");
+    if (cells.size() != header_.size()) {
+      Fail("it has {} cells, and the header has {}", cells.size(), header_.size());
     }
     const std::string& path = cells[path_];
     const std::string_view label = label_ ? cells[*label_] : std::string_view();
@@ -124,13 +125,14 @@ class ManifestScan {
     }
     files_.Add(label_ ? labels_.Add(label) : 0, path);
     hash_.Text(path).Number(status.st_size).Text(label);
+    scanner_.Saw(status);
     scanner_.found();
   }
 
   const proto::ImageList& spec_;
   Scanner& scanner_;
   std::string root_;
-  size_t columns_ = 0;
+  std::vector<std::string> header_;
   size_t path_ = 0;
   std::optional<size_t> label_;
   Labels labels_;

@@ -86,7 +86,7 @@ ImageSource::ImageSource(const proto::Source& spec, const proto::Catalog& catalo
 }
 
 std::optional<Image> ImageSource::FetchWhole(const Stored& stored, Workspace& workspace) {
-  auto& [trace, cache, arena] = workspace;
+  auto& [trace, cache, task, arena] = workspace;
   std::optional<ImageCache::Name> name;
   if (cache != nullptr) {
     const std::optional<Image> found = cache->Find(name.emplace(stored.file, stored.offset, exif_));

@@ -52,8 +52,26 @@ void InputFile::WillNeed(uint64_t offset, uint64_t bytes) const {
                 POSIX_FADV_WILLNEED);
 }
 
-void InputFile::CheckUnchanged(uint64_t bytes) const {
+void InputFile::CheckUnchanged(uint64_t bytes, uint64_t task) {
+  if (std::exchange(checked_for_, task) != task && fstat(fd_.get(), &status_) != 0) {
+    FailErrno("cannot examine the file");
+  }
   if (size() != bytes) Fail("the file had {} bytes when it was listed, and has {}", bytes, size());
+}
+
+std::string_view InputFile::Packaging() const {
+  const std::string head = Head(8);
+  for (const auto& [magic, name] : {std::pair("\x1F\x8B\x08", "gzip"),
+                                    {"BZh9", "bzip2"},
+                                    {"\xFD\x37zXZ", "xz"},
+                                    {"\x28\xB5\x2F\xFD", "zstd"},
+                                    {"\x04\x22\x4D\x18", "lz4"},
+                                    {"PK\x03\x04", "zip"},
+                                    {"PAR1", "Parquet"},
+                                    {"ARROW1", "Arrow"}}) {
+    if (head.starts_with(magic)) return name;
+  }
+  return {};
 }
 
 }  // namespace seedfeed

@@ -26,14 +26,17 @@ class InputFile {
   std::string Head(uint64_t most) const;
   // Starts reading from storage, and does not wait.
   void WillNeed(uint64_t offset, uint64_t bytes) const;
-  // Throws Error unless the file is as long as the scan found it.
-  void CheckUnchanged(uint64_t bytes) const;
+  // Throws Error unless the file is as long as the scan found it. It looks once for each `task`.
+  void CheckUnchanged(uint64_t bytes, uint64_t task = 0);
+  // "gzip", if the file starts as a compressed one or a container does; else nothing.
+  std::string_view Packaging() const;
 
  private:
   void ReadInto(uint64_t offset, uint64_t bytes, void* out) const;
 
   Fd fd_;
   struct stat status_ {};
+  uint64_t checked_for_ = 0;
 };
 
 }  // namespace seedfeed

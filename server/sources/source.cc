@@ -43,6 +43,7 @@ Scanned Scan(const proto::Source& spec, const std::function<void(uint64_t)>& pro
   uint64_t found = 0;
   Scanner scanner{.index = {}, .found = [&] { progress(++found); }};
   proto::Catalog catalog = ScanSource(spec, scanner);
+  catalog.set_file_versions(scanner.versions);
   return {std::move(catalog), scanner.index.Finish()};
 }
 

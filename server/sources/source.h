@@ -1,11 +1,14 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
 
+#include "common/base/hash.h"
 #include "common/base/trace.h"
 #include "common/ipc/fields.h"
 #include "common/stream/random.h"
@@ -21,7 +24,8 @@ class Pipeline;
 struct Workspace {
   Trace& trace;
   ImageCache* cache = nullptr;
-  Arena arena = {};  // Reset for each sample.
+  uint64_t task = 0;  // Changes with each range of rows.
+  Arena arena = {};   // Reset for each sample.
 };
 
 // A dataset's samples, as a worker reads them. Making one reads no file.
@@ -50,8 +54,15 @@ class Source {
 
 // What the scan of each kind of source is given.
 struct Scanner {
+  // To be called for each file of the dataset.
+  void Saw(const struct stat& file) {
+    versions +=
+        Hash().Number(file.st_ino).Number(file.st_ctim.tv_sec).Number(file.st_ctim.tv_nsec).value();
+  }
+
   IndexWriter index;
   std::function<void()> found;  // To be called for each sample, where that takes time.
+  uint64_t versions = 0;
 };
 
 struct Scanned {

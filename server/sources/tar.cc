@@ -11,21 +11,17 @@
 namespace seedfeed {
 namespace {
 
-using std::string_view_literals::operator""sv;
-
 constexpr uint64_t kBlock = 512;
 
+// Zeros end an archive, and several archives may lie end to end. But a download that was given its
+// full size and then cut off is zeros too, and padding and headers never take this much.
+void CheckGap(uint64_t from, uint64_t to) {
+  if (to > from + (64 << 10)) Fail("it is damaged: from byte {} to {} it holds nothing", from, to);
+}
+
 [[noreturn]] void FailUnreadable(const InputFile& file, const char* cause) {
-  const std::string head = file.Head(8);
-  for (const auto& [magic, name] : {std::pair("\x1F\x8B"sv, "gzip"),
-                                    {"BZh"sv, "bzip2"},
-                                    {"\xFD\x37zXZ"sv, "xz"},
-                                    {"\x28\xB5\x2F\xFD"sv, "zstd"},
-                                    {"\x04\x22\x4D\x18"sv, "lz4"},
-                                    {"PK\x03\x04"sv, "zip"}}) {
-    if (head.starts_with(magic)) {
-      Fail("it is compressed with {}, so it cannot be read at random; decompress it", name);
-    }
+  if (const std::string_view packaging = file.Packaging(); !packaging.empty()) {
+    Fail("it is compressed with {}, so it cannot be read at random; decompress it", packaging);
   }
   Fail("it is truncated, damaged or not a tar archive ({})", cause != nullptr ? cause : "no cause");
 }
@@ -54,7 +50,10 @@ std::vector<TarMember> ListTar(const InputFile& file) {
         name, static_cast<uint64_t>(archive_filter_bytes(tar, 0)),
         static_cast<uint64_t>(archive_entry_size(entry)),
         archive_entry_filetype(entry) == AE_IFREG && archive_entry_sparse_count(entry) == 0};
-    end = member.offset + (member.readable ? (member.bytes + kBlock - 1) / kBlock * kBlock : 0);
+    CheckGap(end, member.offset);
+    if (!member.readable) archive_read_data_skip(tar);
+    end = member.readable ? member.offset + (member.bytes + kBlock - 1) / kBlock * kBlock
+                          : archive_filter_bytes(tar, 0);
     if (end > file.size()) Fail("it is truncated, within {}", name);
     if (const char* target = archive_entry_hardlink(entry); target && places.contains(target)) {
       member = members[places[target]];
@@ -66,6 +65,7 @@ std::vector<TarMember> ListTar(const InputFile& file) {
   }
   if (end + kBlock > file.size())
     Fail("it is truncated, or still being written: it has no end mark");
+  CheckGap(end, file.size());
   return members;
 }
 

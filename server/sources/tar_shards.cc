@@ -117,6 +117,7 @@ proto::Catalog ScanTarShards(const proto::Source& source, Scanner& scanner) {
   for (const std::string& path : FindFiles(spec.paths(), spec.root())) {
     Within(path, [&] {
       const InputFile file(path.c_str());
+      scanner.Saw(file.status());
       const std::vector<TarMember> members = ListTar(file);
       hash.Text(FileName(path));
       for (const TarSample& sample : Group(members)) {

@@ -39,6 +39,9 @@ NpyHeader Examine(const InputFile& file, std::optional<DType> given) {
     }
     return header;
   }
+  if (const std::string_view packaging = file.Packaging(); !packaging.empty()) {
+    Fail("it is a {} file; tokens must be raw, or saved with numpy.save", packaging);
+  }
   if (!given) Fail("it is not an .npy file, so it needs a dtype, such as 'uint16'");
   const uint64_t item = SizeOf(*given);
   if (file.size() % item != 0) {
@@ -73,7 +76,8 @@ class TokenSource : public Source {
             Workspace& workspace) override {
     const Window window = Find(item);
     const TokenFile& file = files_[window.file];
-    const auto read = Open(window.file).Read(window.offset, window.bytes, workspace.arena);
+    const auto read =
+        Open(window.file, workspace.task).Read(window.offset, window.bytes, workspace.arena);
     auto* tokens = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(read.data()));
     if (file.big_endian != 0) SwapBytes(tokens, read.size(), file.dtype);
     workspace.trace.Lap(kReadStage);
@@ -81,9 +85,9 @@ class TokenSource : public Source {
     workspace.trace.Lap(kHandOverStage);
   }
 
-  void WillNeed(uint64_t item, const Workspace& /*workspace*/) override {
+  void WillNeed(uint64_t item, const Workspace& workspace) override {
     const Window window = Find(item);
-    Open(window.file).WillNeed(window.offset, window.bytes);
+    Open(window.file, workspace.task).WillNeed(window.offset, window.bytes);
   }
 
   std::string Locate(uint64_t item) const override {
@@ -110,14 +114,13 @@ class TokenSource : public Source {
     return {place, token, file.offset + token * SizeOf(file.dtype), length_ * SizeOf(file.dtype)};
   }
 
-  const InputFile& Open(uint64_t place) {
+  const InputFile& Open(uint64_t place, uint64_t task) {
     auto& [held, file] = open_[place % open_.size()];
-    if (file && held == place) return *file;
     try {
-      InputFile fresh(std::string(files_.Text(place)).c_str());
-      fresh.CheckUnchanged(files_[place].bytes);
+      if (!file || held != place) file.emplace(std::string(files_.Text(place)).c_str());
       held = place;
-      return file.emplace(std::move(fresh));
+      file->CheckUnchanged(files_[place].bytes, task);
+      return *file;
     } catch (const BadSample& error) {
       throw Error(error.what());  // A lost file is no fault of one window.
     }
@@ -146,6 +149,7 @@ proto::Catalog ScanTokens(const proto::Source& source, Scanner& scanner) {
   for (const std::string& path : FindFiles(spec.paths(), spec.root())) {
     Within(path, [&] {
       const InputFile file(path.c_str());
+      scanner.Saw(file.status());
       const NpyHeader header = Examine(file, dtype);
       const uint64_t tokens = header.shape[0];
       hash.Text(FileName(path)).Text(NameOf(header.dtype)).Number(tokens);

@@ -43,6 +43,16 @@ def test_a_python_job_survives_each_death(victim):
     assert rows == pull(sf.DataLoader(NOISY, 2, True, seed=0), 2)
 
 
+def test_a_template_killed_again_and_again_while_it_imports_is_started_again():
+    loader, killed = sf.DataLoader(NOISY, 2, num_workers=1, persistent_workers=True, seed=0), set()
+    daemon_pid = loader.stats()["daemon_pid"]
+    while len(killed) < 5:
+        for pid in eventually(lambda: set(descendants(daemon_pid)) - killed):
+            os.kill(pid, signal.SIGKILL)
+            killed.add(pid)
+    assert pull(loader) == pull(sf.DataLoader(NOISY, 2, seed=0))
+
+
 def test_a_python_job_reconnects_to_a_shared_daemon_or_gives_up(socket):
     loader = sf.DataLoader(NOISY, 2, num_workers=1, seed=0, socket=socket, reconnect_timeout=0.3)
     batches, rows = iter(loader), []

@@ -116,6 +116,17 @@ def test_explain_lists_what_a_batch_holds(photos, tmp_path):
     assert "there is no step 1" in cli("explain", job, "--step", 1).stderr
 
 
+def test_explain_finds_a_step_that_a_resume_has_moved(source, tmp_path):
+    loader = sf.DataLoader(source, 2, True, seed=1)
+    loader.load_state_dict({**loader.state_dict(), "position": "3"})
+    next(iter(loader))
+    text = cli(
+        "explain", job_file(loader, tmp_path), "--position", loader.batch_info.position
+    ).stdout
+    assert list(map(int, re.findall(r"sample (\d+)", text))) == loader.batch_info.indices.tolist()
+    assert "step 1, position 3" in text
+
+
 def test_explain_goes_on_past_a_bad_file_and_shows_mixes_and_tokens(photos, tmp_path):
     (photos / "class0" / "06.jpg").write_bytes(b"")
     source = sf.ImageFolder(photos, [*AUGMENT, sf.TrivialAugmentWide(), sf.CutMix()])

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+import torchvision
 import torchvision.transforms as v1
 from PIL import Image
 from torchvision.transforms import InterpolationMode, v2
@@ -230,6 +231,22 @@ def test_a_compose_is_taken_as_it_is(photos, module):
         for transform in (recipe(sf, []), module.Compose(recipe(module, floats)))
     )
     assert ours == theirs
+
+
+@pytest.mark.parametrize("antialias", [False, None, True])
+@pytest.mark.parametrize("before", [[], [v2.PILToTensor()]])
+def test_antialias_means_what_it_does_at_that_place_in_a_compose(run, before, antialias):
+    theirs = v2.Compose([*before, v2.RandomApply([v2.Resize((8, 8), antialias=antialias)], 1)])
+    ours = whole(run(theirs, [noise(37, 53)])).image[0]
+    assert error(ours, theirs(Image.fromarray(noise(37, 53)))).max() <= 1
+    with pytest.raises(sf.Error, match="nearest-exact"):
+        run([v2.ToImage(), v2.Resize(8, InterpolationMode.NEAREST)])
+
+
+def test_a_pretrained_models_transforms_are_taken(run):
+    theirs = torchvision.models.ResNet50_Weights.IMAGENET1K_V2.transforms()
+    expected = theirs(Image.fromarray(PICTURE))
+    np.testing.assert_allclose(whole(run(theirs)).image[0], expected, atol=1.01 / 255 / 0.224)
 
 
 def test_the_first_op_that_cannot_run_is_named(tmp_path):

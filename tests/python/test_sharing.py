@@ -6,6 +6,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import seedfeed as sf
@@ -143,6 +144,17 @@ def test_one_that_lags_joins_late_or_leaves_costs_nobody_a_batch(source, socket)
             os.kill(eventually(lambda: stalled.stats()["worker_pids"])[-1], signal.SIGKILL)
         assert [result.result() for result in results] == [expected] * 4
         assert rows + [row for it in batches for row in rows_of(it)] + pull(stalled, 40) == expected
+
+
+def test_a_client_never_gets_batches_of_the_file_that_its_own_replaced(socket, tmp_path):
+    with daemon(socket):
+        earlier = []
+        for value in (0, 0, 1):
+            if not earlier or value:
+                np.save(tmp_path / "new.npy", np.full(8, value))
+                (tmp_path / "new.npy").replace(tmp_path / "x.npy")
+            earlier.append(sf.DataLoader(sf.Arrays(x=tmp_path / "x.npy"), 4, seed=0, socket=socket))
+            assert [batch.x.tolist() for batch in earlier[-1]] == [[value] * 4] * 2
 
 
 def test_a_bad_sample_fails_for_each_client_at_its_turn(photos, source, socket):

@@ -60,6 +60,8 @@ def test_a_manifest_reads_the_same_however_it_was_saved(manifest, saved):
         ("file,label\na.png,1\n", "line 1: .*no column 'path', only 'file', 'label'"),
         ("path, label\na.png, 1\n", "line 2: the label ' 1' .* space"),
         ("path,label\na.png,10.0\na.png,2.0\n", "such as '10.0' may be numbers or names"),
+        ('"file";"label"\na.png;1\n', "no column 'path', only 'file', 'label'"),
+        ("path,label\na.png,1\npath,label\na.png,2\n", "line 3: it repeats the header"),
         ("path,label,label\na.png,1,2\n", "'label' twice"),
         ("path,label\na.png,1\nb, c.png,2\n", "line 3: it has 3 cells"),
         ('path,label\na.png,"1\n2"\na.png,\n', "line 4: the label is empty"),
@@ -150,6 +152,8 @@ def test_a_bad_shard_is_named_at_the_start(photos, tmp_path):
         (good[: members[6].offset], "truncated"),
         (good[: members[6].offset + 100], "truncated"),
         (b"", "truncated"),
+        (good[: members[6].offset] + bytes(512 * 200), "holds nothing"),
+        (good[: members[3].offset] + bytes(512 * 200) + good[members[6].offset :], "holds nothing"),
         (good[: members[3].offset] + b"x" * 512 + good[members[3].offset + 512 :], "damaged"),
         (without("04.cls"), "04 is incomplete.*label='cls'"),
         (without("04.png"), "04 is incomplete.*image="),
@@ -236,6 +240,7 @@ def test_token_windows_stay_within_their_files(tmp_path, stride):
 def test_token_files_are_checked_against_their_dtype(tmp_path):
     (tmp_path / "raw").write_bytes(bytes(102))
     np.save(tmp_path / "a.npy", np.arange(-3, 6, dtype=np.int32))
+    np.savez(tmp_path / "z.npz", np.arange(9))
     np.save(tmp_path / "f.npy", np.zeros(9))
     assert whole(sf.Tokens(tmp_path / "a.npy", 8)).tokens.tolist() == [list(range(-3, 6))]
     for name, length, dtype, cause in [
@@ -244,10 +249,23 @@ def test_token_files_are_checked_against_their_dtype(tmp_path):
         ("raw", 4, "float32", "integer type"),
         ("raw", 51, "uint16", "52 tokens of one window"),
         ("a.npy", 4, "uint16", "holds int32, but dtype is uint16"),
+        ("z.npz", 4, "uint8", "it is a zip file"),
         ("f.npy", 4, None, "not float64"),
     ]:
         with pytest.raises(sf.Error, match=cause):
             sf.Tokens(tmp_path / name, length, dtype)
+
+
+@pytest.mark.parametrize("make", [lambda path: sf.Arrays(x=path), lambda path: sf.Tokens(path, 3)])
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_a_file_saved_anew_in_another_form_is_an_error(tmp_path, make, dtype):
+    np.save(tmp_path / "x.npy", np.zeros(9000, np.int32))
+    loader = sf.DataLoader(make(tmp_path / "x.npy"), 2, num_workers=1)
+    loader.get_batch(0, 0)
+    np.save(tmp_path / "x.npy", np.ones(9000, dtype))
+    with pytest.raises(sf.Error, match=r"x.npy.*when it was listed"):
+        loader.get_batch(0, 1000)
+    assert loader.stats()["worker_restarts"] == 0
 
 
 def test_a_moved_dataset_of_any_kind_resumes_and_passes_the_check(photos, tmp_path):

@@ -35,7 +35,7 @@ class RandomChoice(Op):
 
     def _spec(self) -> dict[str, Any]:
         nothing = [_ops.RandomHorizontalFlip(0)]
-        branches = [_flatten(branch) or nothing for branch in self.transforms]
+        branches = [_Flattener()(branch) or nothing for branch in self.transforms]
         held = [ops[0] if len(ops) == 1 else RandomApply(ops, 1) for ops in branches]
         weights = [real_number("RandomChoice's p", it) for it in (() if self.p is None else self.p)]
         return {self._kind: {"transforms": transform_spec(held), "p": weights}}
@@ -48,38 +48,60 @@ def _cannot_run(op: Any, why: str) -> ArgumentError:
     )
 
 
-def _from_torchvision(op: Any) -> list[Op]:
-    name, second_version = type(op).__name__, ".v2" in type(op).__module__
-    if name == "Compose":
-        return _flatten(op.transforms)
-    if name in _WITHOUT_EFFECT:
-        return []
-    if name in ("ToTensor", "ConvertImageDtype"):
-        return [ToDtype(getattr(op, "dtype", "float32"), scale=True)]
-    kind = next((it for it in Op.__subclasses__() if it.__name__ == name), None)
-    if kind is None:
-        raise _cannot_run(op, "it is not among Seedfeed's ops")
-    if "default" not in getattr(getattr(op, "_labels_getter", None), "__name__", "default"):
-        raise _cannot_run(op, "the labels are always the source's, so labels_getter has no use")
-    arguments = {field.name: getattr(op, field.name) for field in fields(kind)}
-    # Two arguments are not kept as they were given.
-    if name == "RandomErasing" and arguments["value"] is None:
-        arguments["value"] = "random"
-    if name == "RandomCrop" and second_version and op.padding is not None:
-        left, right, top, bottom = op.padding
-        arguments["padding"] = left, top, right, bottom
-    return [kind(**arguments)]
+class _Flattener:
+    """Reads torchvision's ops as they act on what its ImageFolder gives them: a Pillow image."""
 
+    def __init__(self) -> None:
+        self._on_tensors = False
 
-def _flatten(transform: Any) -> list[Op]:
-    if isinstance(transform, Op):
-        return [transform]
-    if type(transform).__module__.startswith("torchvision.transforms"):  # No subclass is.
-        return _from_torchvision(transform)
-    if isinstance(transform, Iterable) and not isinstance(transform, str):
-        return [op for part in transform for op in _flatten(part)]
-    raise _cannot_run(transform, "it is not among Seedfeed's ops")
+    def __call__(self, transform: Any) -> list[Op]:
+        if isinstance(transform, Op):
+            return [transform]
+        if isinstance(transform, type):
+            raise _cannot_run(transform, "it is a class, and needs calling")
+        if type(transform).__module__.startswith("torchvision.transforms"):  # No subclass is.
+            return self._from_torchvision(transform)
+        if isinstance(transform, Iterable) and not isinstance(transform, str):
+            return [op for part in transform for op in self(part)]
+        raise _cannot_run(transform, "it is not among Seedfeed's ops")
+
+    def _from_torchvision(self, op: Any) -> list[Op]:
+        name = type(op).__name__
+        self._on_tensors |= name in ("PILToTensor", "ToImage", "ToTensor")
+        if name == "Compose":
+            return self(op.transforms)
+        if name in _WITHOUT_EFFECT:
+            return []
+        if name in ("ToTensor", "ConvertImageDtype"):
+            return [ToDtype(getattr(op, "dtype", "float32"), scale=True)]
+        if name == "ImageClassification":  # What pretrained weights' transforms() returns.
+            resize = _ops.Resize(op.resize_size, op.interpolation)
+            return [resize, _ops.CenterCrop(op.crop_size), _ops.Normalize(op.mean, op.std)]
+        kind = next((it for it in Op.__subclasses__() if it.__name__ == name), None)
+        if kind is None:
+            raise _cannot_run(op, "it is not among Seedfeed's ops")
+        if "default" not in getattr(getattr(op, "_labels_getter", None), "__name__", "default"):
+            raise _cannot_run(op, "the labels are always the source's, so labels_getter has no use")
+        given = {field.name: getattr(op, field.name) for field in fields(kind)}
+        return [kind(**{**given, **self._meant(op, name)})]
+
+    def _meant(self, op: Any, name: str) -> dict[str, Any]:
+        """The arguments that torchvision keeps in another form, or reads in its own way."""
+        if name == "RandomApply":
+            return {"transforms": self(op.transforms)}
+        if name == "RandomChoice":
+            return {"transforms": [self(branch) for branch in op.transforms]}
+        if name == "RandomErasing" and op.value is None:
+            return {"value": "random"}
+        if name == "RandomCrop" and ".v2" in type(op).__module__ and op.padding is not None:
+            left, right, top, bottom = op.padding
+            return {"padding": (left, top, right, bottom)}
+        if name not in ("Resize", "RandomResizedCrop"):
+            return {}
+        if self._on_tensors and getattr(op.interpolation, "value", op.interpolation) == "nearest":
+            raise _cannot_run(op, "on tensors 'nearest' shifts the image; use 'nearest-exact'")
+        return {"antialias": bool(op.antialias) or not self._on_tensors}
 
 
 def transform_spec(transform: Any) -> list[dict[str, Any]]:
-    return [] if transform is None else [op._spec() for op in _flatten(transform)]
+    return [] if transform is None else [op._spec() for op in _Flattener()(transform)]

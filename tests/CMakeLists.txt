@@ -19,7 +19,7 @@ function(seedfeed_test folder)
   target_link_libraries(${folder}_test PRIVATE ${ARGN} seedfeed_tests_support GTest::gmock_main)
   target_compile_definitions(${folder}_test PRIVATE
     SEEDFEED_EXECUTABLE="$<TARGET_FILE:seedfeed>" SEEDFEED_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
-  target_compile_options(${folder}_test PRIVATE -O1)
+  target_compile_options(${folder}_test PRIVATE -O0)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 endfunction()
 

@@ -2,6 +2,8 @@
 
 #include <sanitizer/asan_interface.h>
 
+#include <new>
+
 namespace seedfeed {
 
 void* Arena::Allocate(size_t bytes) {
@@ -18,9 +20,9 @@ void Arena::Reset() {
   constexpr size_t kMostKept = (size_t{256} << 20) / sizeof(Line);
   overflow_.clear();
   if (used_ > capacity_ && used_ <= kMostKept) {
-    capacity_ = 0;
-    block_.reset(new Line[2 * used_]);  // NOLINT(modernize-make-unique): it would touch every page.
-    capacity_ = 2 * used_;
+    // If memory is short the next sample may still fit, so this must not fail it.
+    block_.reset(new (std::nothrow) Line[2 * used_]);
+    capacity_ = block_ ? 2 * used_ : 0;
   }
   used_ = 0;
   ASAN_POISON_MEMORY_REGION(block_.get(), capacity_ * sizeof(Line));

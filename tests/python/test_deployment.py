@@ -108,6 +108,7 @@ def test_a_job_that_loses_a_node_consumes_the_samples_of_an_unbroken_one(photos,
     assert len(before) - len(counted) <= 16
 
 
+@pytest.mark.slow
 def test_ray_train_resumes_after_a_failure(photos, tmp_path):
     # A network of its own, since Ray listens on every interface that there is.
     alone = [

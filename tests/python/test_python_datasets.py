@@ -196,8 +196,8 @@ def proportional_set_size(pid):
 @pytest.mark.parametrize("kind", ["array", "tensor"])
 def test_a_gigabyte_costs_a_gigabyte_across_eight_workers(tmp_path, kind):
     def cost(size):
-        data = np.ones((size // 1024, 1024), np.uint8).T
-        parts = [data] if kind == "array" else list(torch.from_numpy(data))
+        data = np.ones((size // 1024, 1024), np.uint8)
+        parts = [data.T] if kind == "array" else list(torch.from_numpy(data).view(1024, -1))
 
         def read_all(worker):
             assert all(np.asarray(part).min() == 1 for part in parts)

@@ -38,3 +38,14 @@ else()
   add_library(fuzz OBJECT EXCLUDE_FROM_ALL fuzz/fuzz.cc)  # So that the linter knows its flags.
   target_link_libraries(fuzz PRIVATE seedfeed_server_coordinator)
 endif()
+
+# Each release left a program written against its headers, and the output that it gave.
+file(GLOB releases CONFIGURE_DEPENDS fixtures/releases/*)
+foreach(folder ${releases})
+  get_filename_component(release "${folder}" NAME)
+  add_executable(program_${release} "${folder}/program.cc")
+  target_link_libraries(program_${release} PRIVATE seedfeed::client)
+  add_test(NAME Release.TheProgramOf${release}GivesTheSameOutput
+    COMMAND bash -o pipefail -c [["$0" "$1" "$2" | diff "$3" -]] $<TARGET_FILE:program_${release}>
+      $<TARGET_FILE:seedfeed> "${CMAKE_CURRENT_SOURCE_DIR}/fixtures" "${folder}/program.txt")
+endforeach()

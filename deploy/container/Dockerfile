@@ -1,5 +1,5 @@
 # The daemon and the Python package. From the repository's root:
-#   docker build -f deploy/container/Dockerfile -t seedfeed:0.1.0 .
+#   docker build -f deploy/container/Dockerfile -t seedfeed:0.2.0 .
 FROM debian:12-slim AS build
 COPY . /src
 WORKDIR /src

@@ -3,14 +3,14 @@
 services:
   daemon:
     build: {context: ../.., dockerfile: deploy/container/Dockerfile}
-    image: seedfeed:0.1.0
+    image: seedfeed:0.2.0
     restart: unless-stopped
     network_mode: none
     volumes: &volumes
       - socket:/run/seedfeed
       - ${DATA:?set DATA to the dataset's folder}:/data:ro
   trainer:  # Put your own image and command here.
-    image: seedfeed:0.1.0
+    image: seedfeed:0.2.0
     command: [seedfeed, run, /data/job.json]
     healthcheck: {disable: true}
     depends_on:

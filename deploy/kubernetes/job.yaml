@@ -17,7 +17,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: seedfeed
-          image: seedfeed:0.1.0
+          image: seedfeed:0.2.0
           restartPolicy: Always
           command: [seedfeed, serve, --socket, /run/seedfeed/socket, --cache, 4GB]
           startupProbe:
@@ -41,7 +41,7 @@ spec:
             - &data {name: data, mountPath: /data, readOnly: true}
       containers:
         - name: trainer  # Put your own image and command here.
-          image: seedfeed:0.1.0
+          image: seedfeed:0.2.0
           command: [seedfeed, run, /data/job.json, --epochs, "10", --state, /checkpoints/state.json]
           env:
             - {name: SEEDFEED_SOCKET, value: /run/seedfeed/socket}

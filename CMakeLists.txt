@@ -70,8 +70,11 @@ seedfeed_library(server/ops LINK seedfeed_server_image seedfeed_common_stream Pk
 set_source_files_properties(
   server/ops/colour_kernels.cc server/ops/output.cc server/ops/resample.cc server/ops/warp.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-seedfeed_library(server/sources LINK seedfeed_server_codecs seedfeed_server_ops seedfeed_common_ipc
-  "${SEEDFEED_CSV}" "${SEEDFEED_ARCHIVE}")
+seedfeed_library(server/storage LINK seedfeed_server_image seedfeed_common_ipc)
+seedfeed_library(server/formats LINK seedfeed_server_storage "${SEEDFEED_CSV}" "${SEEDFEED_ARCHIVE}")
+seedfeed_library(server/cache LINK seedfeed_server_storage)
+seedfeed_library(server/sources LINK seedfeed_server_cache seedfeed_server_codecs
+  seedfeed_server_formats seedfeed_server_ops)
 seedfeed_library(server/worker LINK seedfeed_server_sources seedfeed_proto_worker)
 seedfeed_library(server/coordinator LINK seedfeed_server_worker spdlog::spdlog)
 # The Python worker's extension must be able to link the rest of these folders without the job's

@@ -13,9 +13,9 @@
 #include "common/base/fail.h"
 #include "common/base/limits.h"
 #include "common/base/machine.h"
+#include "server/cache/image_cache.h"
 #include "server/coordinator/listener.h"
 #include "server/coordinator/session.h"
-#include "server/sources/cache.h"
 
 namespace seedfeed {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "common/base/fail.h"
 #include "common/base/hash.h"
+#include "server/formats/npy.h"
 #include "server/sources/image_source.h"
 #include "server/sources/kinds.h"
-#include "server/sources/npy.h"
-#include "server/sources/patterns.h"
+#include "server/storage/patterns.h"
 
 namespace seedfeed {
 namespace {

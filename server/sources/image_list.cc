@@ -6,7 +6,7 @@
 
 #include "common/base/fail.h"
 #include "common/base/text.h"
-#include "server/sources/csv.h"
+#include "server/formats/csv.h"
 #include "server/sources/image_source.h"
 #include "server/sources/kinds.h"
 #include "server/sources/labels.h"

@@ -4,7 +4,7 @@
 
 #include "common/base/fail.h"
 #include "common/base/job.h"
-#include "server/sources/cache.h"
+#include "server/cache/image_cache.h"
 
 namespace seedfeed {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "server/codecs/decoder.h"
 #include "server/ops/pipeline.h"
-#include "server/sources/input_file.h"
 #include "server/sources/source.h"
+#include "server/storage/input_file.h"
 
 namespace seedfeed {
 

@@ -5,11 +5,11 @@
 
 #include "common/base/fail.h"
 #include "common/base/text.h"
+#include "server/formats/tar.h"
 #include "server/sources/image_source.h"
 #include "server/sources/kinds.h"
 #include "server/sources/labels.h"
-#include "server/sources/patterns.h"
-#include "server/sources/tar.h"
+#include "server/storage/patterns.h"
 
 namespace seedfeed {
 namespace {

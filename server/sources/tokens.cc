@@ -5,10 +5,10 @@
 #include "common/base/dtypes.h"
 #include "common/base/fail.h"
 #include "common/base/hash.h"
-#include "server/sources/input_file.h"
+#include "server/formats/npy.h"
 #include "server/sources/kinds.h"
-#include "server/sources/npy.h"
-#include "server/sources/patterns.h"
+#include "server/storage/input_file.h"
+#include "server/storage/patterns.h"
 
 namespace seedfeed {
 namespace {

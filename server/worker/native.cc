@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 
 #include "common/ipc/process.h"
+#include "server/cache/image_cache.h"
 #include "server/sources/batch_filler.h"
-#include "server/sources/cache.h"
 #include "server/worker/link.h"
 
 namespace seedfeed {

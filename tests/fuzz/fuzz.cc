@@ -12,10 +12,10 @@
 #include "common/stream/progress.h"
 #include "server/codecs/decoder.h"
 #include "server/coordinator/job.h"
+#include "server/formats/csv.h"
+#include "server/formats/npy.h"
 #include "server/ops/pipeline.h"
-#include "server/sources/csv.h"
-#include "server/sources/npy.h"
-#include "server/sources/patterns.h"
+#include "server/storage/patterns.h"
 
 namespace seedfeed {
 namespace {

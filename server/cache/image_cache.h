@@ -12,7 +12,7 @@
 
 #include "common/ipc/segment.h"
 #include "server/image/image.h"
-#include "server/sources/input_file.h"
+#include "server/storage/input_file.h"
 
 namespace seedfeed {
 

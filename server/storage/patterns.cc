@@ -1,4 +1,4 @@
-#include "server/sources/patterns.h"
+#include "server/storage/patterns.h"
 
 #include <glob.h>
 #include <unistd.h>

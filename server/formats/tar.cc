@@ -1,4 +1,4 @@
-#include "server/sources/tar.h"
+#include "server/formats/tar.h"
 
 #include <archive.h>
 #include <archive_entry.h>

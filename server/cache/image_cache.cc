@@ -1,4 +1,4 @@
-#include "server/sources/cache.h"
+#include "server/cache/image_cache.h"
 
 #include <sys/uio.h>
 #include <xxhash.h>

@@ -1,4 +1,4 @@
-#include "server/sources/csv.h"
+#include "server/formats/csv.h"
 
 #include <csv.h>
 

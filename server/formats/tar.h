@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "server/sources/input_file.h"
+#include "server/storage/input_file.h"
 
 namespace seedfeed {
 

@@ -1,4 +1,4 @@
-#include "server/sources/npy.h"
+#include "server/formats/npy.h"
 
 #include <algorithm>
 #include <charconv>

@@ -1,4 +1,4 @@
-#include "server/sources/input_file.h"
+#include "server/storage/input_file.h"
 
 #include <fcntl.h>
 

@@ -55,8 +55,7 @@ endforeach()
 include(GNUInstallDirs)
 include(cmake/SeedfeedLibrary.cmake)
 
-seedfeed_proto_library(seedfeed_proto ops job state control)
-seedfeed_proto_library(seedfeed_proto_worker worker)
+seedfeed_proto_library(seedfeed_proto ops job state control worker)
 
 seedfeed_library(common/base LINK seedfeed_proto seedfeed_header_libraries fmt::fmt PkgConfig::xxhash)
 target_include_directories(seedfeed_common_base PUBLIC common/include)
@@ -75,12 +74,8 @@ seedfeed_library(server/formats LINK seedfeed_server_storage "${SEEDFEED_CSV}" "
 seedfeed_library(server/cache LINK seedfeed_server_storage)
 seedfeed_library(server/sources LINK seedfeed_server_cache seedfeed_server_codecs
   seedfeed_server_formats seedfeed_server_ops)
-seedfeed_library(server/worker LINK seedfeed_server_sources seedfeed_proto_worker)
+seedfeed_library(server/worker LINK seedfeed_server_sources)
 seedfeed_library(server/coordinator LINK seedfeed_server_worker spdlog::spdlog)
-# The Python worker's extension must be able to link the rest of these folders without the job's
-# messages (see proto/worker.proto).
-set_source_files_properties(common/base/job.cc common/ipc/fields.cc server/worker/native.cc
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 seedfeed_library(client/cpp LINK seedfeed_common_ipc)
 target_include_directories(seedfeed_client_cpp PUBLIC client/cpp/include)

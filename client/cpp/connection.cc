@@ -90,7 +90,7 @@ Connection::Connection(const Endpoint& endpoint)
                                     : Dial(endpoint.socket)) {}
 
 Connection::~Connection() {
-  if (birthplace_.inherited()) return;
+  if (fork_detector_.inherited()) return;
   shutdown(wire_.fd(), SHUT_RDWR);  // Unlike close, this holds even if a forked child has a copy.
   if (private_daemon_ == 0) return;
   const Clock::time_point deadline = Clock::now() + 1s;

@@ -54,7 +54,7 @@ class Connection {
   std::optional<Reply> Receive();
 
   const Endpoint& endpoint_;
-  Birthplace birthplace_;
+  ForkDetector fork_detector_;
   pid_t private_daemon_ = 0;
   Wire wire_;
 };

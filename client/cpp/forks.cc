@@ -22,8 +22,8 @@ uint64_t ForkCount() {
   return forks;
 }
 
-Birthplace::Birthplace() : generation_(generation) { Register(); }
+ForkDetector::ForkDetector() : generation_(generation) { Register(); }
 
-bool Birthplace::inherited() const { return generation_ != generation; }
+bool ForkDetector::inherited() const { return generation_ != generation; }
 
 }  // namespace seedfeed

@@ -8,9 +8,9 @@ namespace seedfeed {
 uint64_t ForkCount();
 
 // Tells the process that made an object from a child that inherited it.
-class Birthplace {
+class ForkDetector {
  public:
-  Birthplace();
+  ForkDetector();
   bool inherited() const;
 
  private:

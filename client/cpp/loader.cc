@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <new>
 
-#include "client/cpp/opening.h"
+#include "client/cpp/open_request.h"
 #include "client/cpp/prefetcher.h"
 #include "common/base/fail.h"
 #include "common/base/job.h"
@@ -25,15 +25,15 @@ std::shared_ptr<std::byte> Copy(const Delivery& delivery) {
 struct Loader::Impl {
   Impl(std::string_view json, LoaderOptions options)
       : job(ParseJob(json, std::filesystem::current_path() / options.directory)),
-        feed(MakeEndpoint(options)),
-        index(feed.Scan(job.source())),
+        client(MakeEndpoint(options)),
+        index(client.Scan(job.source())),
         plan(MakePlan(job, index)),
         progress(Identify(job, CountSamples(job, index), index.catalog.fingerprint()),
                  plan.length(), job.seed(), job.has_seed(), job.world_size() > 1),
-        prefetcher(feed, job, MakePlan(job, index), true),
+        prefetcher(client, job, MakePlan(job, index), true),
         classes(index.catalog.classes().begin(), index.catalog.classes().end()),
         on_warning(std::move(options.on_warning)) {
-    feed.Open(MakeOpening(job, index));
+    client.Open(MakeOpenRequest(job, index));
   }
 
   void Warn(const std::string& warning) const {
@@ -46,22 +46,22 @@ struct Loader::Impl {
   Delivery Await(const Poll& poll) {
     for (;;) {
       if (std::optional<Delivery> delivery = poll()) return std::move(*delivery);
-      if (feed.endpoint().on_wait) feed.endpoint().on_wait();
+      if (client.endpoint().on_wait) client.endpoint().on_wait();
     }
   }
 
   Delivery Peek(const Cursor& at) {
-    const Feed::Ticket ticket = prefetcher.Peek(at);
+    const DaemonClient::Ticket ticket = prefetcher.Peek(at);
     try {
-      return Await([&] { return feed.Poll(ticket); });
+      return Await([&] { return client.Poll(ticket); });
     } catch (...) {
-      feed.Drop(ticket);
+      client.Drop(ticket);
       throw;
     }
   }
 
   proto::Job job;
-  Feed feed;
+  DaemonClient client;
   Index index;
   Plan plan;
   Progress progress;
@@ -89,7 +89,7 @@ Batch Loader::Fetch(uint64_t epoch, uint64_t position, bool in_turn) {
   const uint32_t rows = delivery.rows;
   batch.indices_ = {reinterpret_cast<const uint64_t*>(slot), rows};
   batch.valid_ = {reinterpret_cast<const bool*>(slot + ValidOffset(rows)), rows};
-  const BatchLayout& layout = impl_->feed.layout();
+  const BatchLayout& layout = impl_->client.layout();
   batch.fields_.resize(layout.fields().size());
   for (size_t i = 0; i < batch.fields_.size(); ++i) {
     const FieldSpec& spec = layout.fields()[i];
@@ -142,12 +142,12 @@ Batch Loader::GetBatch(uint64_t epoch, uint64_t step) {
 }
 
 LoaderStats Loader::Stats() {
-  const proto::Status stats = impl_->feed.Status();
+  const proto::Status stats = impl_->client.Status();
   if (stats.jobs().empty()) Fail("the daemon does not know the job");
   return {.daemon_pid = stats.daemon_pid(),
           .worker_pids = {stats.worker_pids().begin(), stats.worker_pids().end()},
           .worker_restarts = stats.worker_restarts(),
-          .daemon_restarts = impl_->feed.daemon_restarts(),
+          .daemon_restarts = impl_->client.daemon_restarts(),
           .wait_share = stats.jobs(0).wait_share(),
           .verdict = stats.jobs(0).verdict()};
 }

@@ -8,7 +8,7 @@
 namespace seedfeed {
 
 // Counts what a trainer is handed and how long it waits, for the daemon to show.
-class Meter {
+class TrainerMeter {
  public:
   template <typename Action>
   void TimeWait(const Action& wait) {

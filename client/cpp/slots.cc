@@ -14,7 +14,7 @@ Slots::Slots(SharedFd segment, uint32_t count, uint64_t slot_bytes)
       states_(std::make_shared<std::vector<std::atomic<State>>>(count)) {}
 
 Slots::~Slots() {
-  if (birthplace_.inherited()) return;
+  if (fork_detector_.inherited()) return;
   for (size_t slot = 0; slot < states_->size(); ++slot) {
     if ((*states_)[slot] < kLeased) Discard(*segment_, slot * slot_bytes_, slot_bytes_);
   }
@@ -45,8 +45,8 @@ uint32_t Slots::Count(State state) const {
   return static_cast<uint32_t>(std::count(states_->begin(), states_->end(), state));
 }
 
-bool Slots::crowded() const { return Count(kLeased) + Count(kRetired) >= kMaxLentSlots; }
+bool Slots::must_copy() const { return Count(kLeased) + Count(kRetired) >= kMaxLentSlots; }
 
-bool Slots::worn_out() const { return Count(kRetired) >= kMaxLentSlots - 2; }
+bool Slots::mostly_retired() const { return Count(kRetired) >= kMaxLentSlots - 2; }
 
 }  // namespace seedfeed

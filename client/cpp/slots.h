@@ -27,9 +27,9 @@ class Slots {
   std::shared_ptr<std::byte> Lease(uint32_t slot, uint64_t bytes);
 
   // Whether the trainer has so many slots that it must not keep another.
-  bool crowded() const;
+  bool must_copy() const;
   // Whether fresh slots would relieve that.
-  bool worn_out() const;
+  bool mostly_retired() const;
 
  private:
   // A slot that was leased while the process forked is retired: the child may still be reading it.
@@ -41,7 +41,7 @@ class Slots {
   uint64_t slot_bytes_;
   std::vector<Mapping> mapped_;
   std::shared_ptr<std::vector<std::atomic<State>>> states_;
-  Birthplace birthplace_;
+  ForkDetector fork_detector_;
 };
 
 }  // namespace seedfeed

@@ -76,7 +76,7 @@ void ShortenSquare(google::protobuf::RepeatedField<int32_t>& size) {
   if (size.size() == 2 && size[0] == size[1]) size.RemoveLast();
 }
 
-void Respell(proto::Op& op) {
+void Canonicalize(proto::Op& op) {
   ClearDefaultScalars(op);
   if (op.has_random_resized_crop()) {
     proto::RandomResizedCrop& crop = *op.mutable_random_resized_crop();
@@ -98,9 +98,9 @@ void Respell(proto::Op& op) {
     ClearIf(*op.mutable_random_erasing()->mutable_ratio(), {0.3, 3.3});
     ClearIf(*op.mutable_random_erasing()->mutable_value(), {0.0});
   } else if (op.has_random_apply()) {
-    std::ranges::for_each(*op.mutable_random_apply()->mutable_transforms(), Respell);
+    std::ranges::for_each(*op.mutable_random_apply()->mutable_transforms(), Canonicalize);
   } else if (op.has_random_choice()) {
-    std::ranges::for_each(*op.mutable_random_choice()->mutable_transforms(), Respell);
+    std::ranges::for_each(*op.mutable_random_choice()->mutable_transforms(), Canonicalize);
   }
 }
 
@@ -139,7 +139,7 @@ bool UsesExif(const proto::Source& source) {
 std::string TransformFingerprint(const proto::Source& source) {
   Hash hash;
   for (proto::Op op : source.transform()) {
-    Respell(op);
+    Canonicalize(op);
     hash.Text(op.SerializeAsString());
   }
   if (!UsesExif(source)) hash.Text("exif=false");

@@ -13,7 +13,7 @@ namespace seedfeed {
 enum Stage : uint32_t { kReadStage, kDecodeStage, kOpsStage, kHandOverStage, kStages };
 
 // What some tasks took and met. It travels in shared memory.
-struct Tally {
+struct TaskStats {
   std::array<uint64_t, kStages> nanoseconds{};
   uint64_t substitutes = 0;
   uint64_t cache_hits = 0;
@@ -26,7 +26,7 @@ struct Tally {
     return sum;
   }
 
-  void Add(const Tally& other) {
+  void Add(const TaskStats& other) {
     for (size_t stage = 0; stage < kStages; ++stage) nanoseconds[stage] += other.nanoseconds[stage];
     substitutes += other.substitutes;
     cache_hits += other.cache_hits;
@@ -39,14 +39,14 @@ struct Tally {
 class Trace {
  public:
   void Start() {
-    tally = {};
+    stats = {};
     mark_ = Clock::now();
   }
 
   // Charges the time since the last call to `stage`.
   void Lap(Stage stage) {
     const Clock::time_point now = Clock::now();
-    tally.nanoseconds[stage] += std::chrono::nanoseconds(now - std::exchange(mark_, now)).count();
+    stats.nanoseconds[stage] += std::chrono::nanoseconds(now - std::exchange(mark_, now)).count();
   }
 
   template <typename... Args>
@@ -54,7 +54,7 @@ class Trace {
     if (notes != nullptr) *notes += "  " + fmt::format(format, std::forward<Args>(args)...);
   }
 
-  Tally tally;
+  TaskStats stats;
   std::string* notes = nullptr;
 
  private:

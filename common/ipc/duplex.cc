@@ -47,7 +47,7 @@ std::span<std::byte> Duplex::Bytes(bool to_coordinator) const {
 
 void Duplex::Ring(const Fd& doorbell) { eventfd_write(doorbell.get(), 1); }
 
-void Duplex::Hush() {
+void Duplex::ClearDoorbell() {
   eventfd_t count = 0;
   eventfd_read(doorbell(), &count);
 }

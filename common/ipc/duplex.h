@@ -29,12 +29,12 @@ class Duplex {
 
   const Record* Receive() { return reader_.Pop(); }
 
-  // To sleep: if MaySleep(), poll doorbell(), then Hush().
+  // To sleep: if MaySleep(), poll doorbell(), then ClearDoorbell().
   bool MaySleep() { return reader_.MaySleep(); }
   int doorbell() const { return doorbell_->get(); }
-  void Hush();
+  void ClearDoorbell();
   // Makes this end's doorbell readable, to come back to a ring that was not emptied.
-  void Remind() { Ring(*doorbell_); }
+  void RingOwnDoorbell() { Ring(*doorbell_); }
 
   WorkerStatus& worker() const { return header().worker; }
   TrainerStatus& trainer() const { return header().trainer; }

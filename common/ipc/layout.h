@@ -107,7 +107,7 @@ struct TaskRecord {
   uint32_t batch_rows;
   uint32_t valid_rows;
   Sharing sharing;
-  uint64_t shelf_slot;
+  uint64_t cache_slot;
   Sample first;   // Of the batch.
   Sample before;  // Of the row before `first_row`, or of the last row.
 };
@@ -118,7 +118,7 @@ enum class Outcome : uint32_t { kOk, kFailed, kCancelled };
 struct DoneRecord {
   uint64_t task;
   uint64_t bytes;  // The slot's size in use.
-  Tally tally;
+  TaskStats stats;
   Outcome outcome;
   uint32_t unused;
 };

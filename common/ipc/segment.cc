@@ -22,8 +22,8 @@ struct Mappable {
   int fd;
 };
 
-Fd Create(const char* label) {
-  Fd fd(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+Fd Create(const char* name) {
+  Fd fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!fd) FailErrno("cannot create shared memory");
   return fd;
 }
@@ -35,15 +35,15 @@ SharedFd Seal(Fd fd, int seals) {
 
 }  // namespace
 
-SharedFd MakeSegment(const char* label, uint64_t bytes) {
-  Fd fd = Create(label);
+SharedFd MakeSegment(const char* name, uint64_t bytes) {
+  Fd fd = Create(name);
   if (ftruncate(fd.get(), static_cast<off_t>(bytes)) != 0) {
     FailErrno("cannot size shared memory to {} bytes (is `ulimit -f` set?)", bytes);
   }
   return Seal(std::move(fd), kFixedSize);
 }
 
-ConstantSegmentWriter::ConstantSegmentWriter(const char* label) : fd_(Create(label)) {}
+ConstantSegmentWriter::ConstantSegmentWriter(const char* name) : fd_(Create(name)) {}
 
 void ConstantSegmentWriter::Append(std::span<const std::byte> part) {
   while (!part.empty()) {
@@ -55,8 +55,8 @@ void ConstantSegmentWriter::Append(std::span<const std::byte> part) {
 
 SharedFd ConstantSegmentWriter::Finish() { return Seal(std::move(fd_), kFixedSize | F_SEAL_WRITE); }
 
-SharedFd MakeConstantSegment(const char* label, std::span<const std::span<const std::byte>> parts) {
-  ConstantSegmentWriter writer(label);
+SharedFd MakeConstantSegment(const char* name, std::span<const std::span<const std::byte>> parts) {
+  ConstantSegmentWriter writer(name);
   for (const std::span<const std::byte> part : parts) writer.Append(part);
   return writer.Finish();
 }

@@ -11,12 +11,12 @@
 namespace seedfeed {
 
 // A sparse segment that can never shrink, so that no peer can cause a SIGBUS.
-SharedFd MakeSegment(const char* label, uint64_t bytes);
+SharedFd MakeSegment(const char* name, uint64_t bytes);
 
 // Makes a segment that can never change.
 class ConstantSegmentWriter {
  public:
-  explicit ConstantSegmentWriter(const char* label);
+  explicit ConstantSegmentWriter(const char* name);
   void Append(std::span<const std::byte> part);
   SharedFd Finish();
 
@@ -24,7 +24,7 @@ class ConstantSegmentWriter {
   Fd fd_;
 };
 
-SharedFd MakeConstantSegment(const char* label, std::span<const std::span<const std::byte>> parts);
+SharedFd MakeConstantSegment(const char* name, std::span<const std::span<const std::byte>> parts);
 
 // Throws unless `fd` is a segment that can never change.
 void CheckConstant(const Fd& fd);

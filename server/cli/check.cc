@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "client/cpp/opening.h"
+#include "client/cpp/open_request.h"
 #include "common/base/job.h"
 #include "common/base/text.h"
 #include "server/cli/files.h"
@@ -40,22 +40,22 @@ proto::Job CheckingJob(const std::filesystem::path& path, uint32_t workers) {
 }  // namespace
 
 int CheckDataset(const std::string& path, const LoaderOptions& options) {
-  Feed feed(MakeEndpoint(options));
-  const proto::Job job = CheckingJob(path, feed.endpoint().workers);
-  const Index index = feed.Scan(job.source());
+  DaemonClient client(MakeEndpoint(options));
+  const proto::Job job = CheckingJob(path, client.endpoint().workers);
+  const Index index = client.Scan(job.source());
   const uint64_t samples = CountSamples(job, index);
-  feed.Open(MakeOpening(job, index));
+  client.Open(MakeOpenRequest(job, index));
 
   ProgressBar bar;
-  std::deque<Feed::Ticket> tickets;
+  std::deque<DaemonClient::Ticket> tickets;
   uint64_t bad = 0;
   for (uint64_t done = 0; done < samples; ++done, tickets.pop_front()) {
-    while (tickets.size() < feed.prefetch() && done + tickets.size() < samples) {
+    while (tickets.size() < client.prefetch() && done + tickets.size() < samples) {
       tickets.push_back(
-          feed.Submit({.at = {}, .samples = {{done + tickets.size()}}, .valid_rows = 1}));
+          client.Submit({.at = {}, .samples = {{done + tickets.size()}}, .valid_rows = 1}));
     }
     try {
-      while (!feed.Poll(tickets.front())) continue;
+      while (!client.Poll(tickets.front())) continue;
     } catch (const BadBatch& error) {
       bar.Wipe();
       fmt::print("{}\n", OneLine(error.what()));

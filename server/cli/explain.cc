@@ -19,7 +19,7 @@ std::string ClassOf(const proto::Catalog& catalog, int64_t label) {
 std::string DescribeValue(const Replay& replay, const FieldSpec& field, const std::byte* value) {
   const size_t count = field.row_bytes / SizeOf(field.dtype);
   std::vector<std::string> parts;
-  if (field.name == "label" && replay.filler().mixes()) {
+  if (field.name == "label" && replay.filler().blends()) {
     const auto* shares = reinterpret_cast<const float*>(value);
     for (size_t i = 0; i < count; ++i) {
       if (shares[i] == 0) continue;

@@ -14,7 +14,7 @@ class ProgressBar {
   ~ProgressBar() { Wipe(); }
 
   // `samples` is the count since the bar was made.
-  void Show(std::string_view label, uint64_t done, uint64_t total, uint64_t samples);
+  void Show(std::string_view caption, uint64_t done, uint64_t total, uint64_t samples);
   void Wipe();
 
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }

@@ -1,6 +1,6 @@
 #include "server/cli/replay.h"
 
-#include "client/cpp/opening.h"
+#include "client/cpp/open_request.h"
 #include "common/base/fail.h"
 #include "common/base/job.h"
 #include "common/base/limits.h"
@@ -14,8 +14,8 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
   ProgressBar bar;
   const Scanned scanned = Scan(job.source(), [&](uint64_t n) { bar.Show("scanning", n, n, n); });
   const Index index{catalog_ = scanned.catalog, scanned.index};
-  const Opening opening = MakeOpening(job, index);
-  filler_.emplace(opening.open, opening.fds);
+  const OpenRequest request = MakeOpenRequest(job, index);
+  filler_.emplace(request.open, request.fds);
   Plan plan = MakePlan(job, index);
   if (!flags.position && flags.step >= plan.steps()) {
     Fail("there is no step {} in an epoch of {} steps", flags.step, plan.steps());
@@ -41,7 +41,7 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
                     slot_.data(), workspace, *this);
     } catch (const Error& error) {
       rows_.back().remark = fmt::format(
-          "{}{}", filler_->mixes() ? "it, or the row that it is mixed with: " : "", error.what());
+          "{}{}", filler_->blends() ? "it, or the row that it is mixed with: " : "", error.what());
     }
   }
   title_ = fmt::format("seed {}, epoch {}, step {}, position {}, rank {} of {}{}", at.seed,
@@ -53,7 +53,7 @@ void Replay::Working(uint32_t /*row*/) {
   if (!batch_notes_) batch_notes_ = notes_;
 }
 
-void Replay::Label(uint32_t row, uint64_t index) {
+void Replay::RecordRow(uint32_t row, uint64_t index) {
   Row& it = rows_[row];
   if (index != it.index) it.remark = "in place of the bad " + filler_->dataset().Name(it.index);
   it = {index, it.remark, notes_, true};

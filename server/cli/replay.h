@@ -36,7 +36,7 @@ class Replay : BatchFiller::Observer {
 
  private:
   void Working(uint32_t row) override;
-  void Label(uint32_t row, uint64_t index) override;
+  void RecordRow(uint32_t row, uint64_t index) override;
 
   proto::Catalog catalog_;
   std::optional<BatchFiller> filler_;

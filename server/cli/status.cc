@@ -3,7 +3,7 @@
 #include <fstream>
 #include <set>
 
-#include "client/cpp/feed.h"
+#include "client/cpp/daemon_client.h"
 #include "common/base/fail.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
@@ -72,7 +72,7 @@ proto::Statuses FetchStatuses(const std::string& socket) {
   proto::Statuses all;
   for (const std::string& name : socket.empty() ? StatusSockets() : std::set{socket}) {
     try {
-      all.mutable_daemons()->Add(Feed({.socket = name, .executable = {}}).Status(true));
+      all.mutable_daemons()->Add(DaemonClient({.socket = name, .executable = {}}).Status(true));
     } catch (const Error&) {
       if (!socket.empty()) throw;  // One that was only found may have ended since.
     }

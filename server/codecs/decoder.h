@@ -7,8 +7,8 @@
 
 namespace seedfeed {
 
-// An image file, told by its content, as an upright RGB picture. Reused from file to file.
-class Decoder : public Picture {
+// An image file, told by its content, as an upright RGB lazy_image. Reused from file to file.
+class Decoder : public LazyImage {
  public:
   // Reads the header. Throws BadSample if this is no image that can be decoded.
   void Open(Bytes file, bool use_exif, Arena& arena);

@@ -34,9 +34,9 @@ void PrepareProcess(spdlog::level::level_enum level) {
 
 void Refuse(Fd client, const std::string& why) {
   spdlog::warn("refusing a client: {}", why);
-  proto::ToClient last_word;
-  last_word.set_failure(why);
-  Wire(std::move(client)).Send(last_word);
+  proto::ToClient failure;
+  failure.set_failure(why);
+  Wire(std::move(client)).Send(failure);
 }
 
 // Tells systemd that clients may now connect.
@@ -61,12 +61,12 @@ class Core {
   Core(const DaemonOptions& options, std::string socket)
       : socket_(std::move(socket)),
         cache_(options.cache_bytes > 0 ? ImageCache::Create(options.cache_bytes) : nullptr),
-        pool_(loop_, children_, launcher_, options.workers, Job::kMaxTaskSamples) {}
+        pool_(loop_, children_, launcher_, options.workers, OpenJob::kMaxTaskSamples) {}
 
   EventLoop& loop() { return loop_; }
 
-  [[nodiscard]] EventLoop::Subscription Accept(Listener& listener, bool onlookers) {
-    return loop_.OnReadable(listener.fd(), [this, &listener, onlookers] {
+  [[nodiscard]] EventLoop::Subscription Accept(Listener& listener, bool status_only) {
+    return loop_.OnReadable(listener.fd(), [this, &listener, status_only] {
       bool starved = false;
       Fd client = listener.Accept(starved);
       if (!client) return;
@@ -77,13 +77,13 @@ class Core {
       } catch (const Error& error) {
         return Refuse(std::move(client), error.what());
       }
-      Serve(std::move(client), onlookers, [] {});
+      Serve(std::move(client), status_only, [] {});
     });
   }
 
-  void Serve(Fd client, bool onlooker, const EventLoop::Callback& on_end) {
+  void Serve(Fd client, bool status_only, const EventLoop::Callback& on_end) {
     const uint64_t id = next_id_++;
-    sessions_.try_emplace(id, daemon_, std::move(client), onlooker, [this, id, on_end] {
+    sessions_.try_emplace(id, daemon_, std::move(client), status_only, [this, id, on_end] {
       sessions_.erase(id);
       pool_.Dispatch();  // The job may have been holding its turn.
       on_end();
@@ -103,7 +103,7 @@ class Core {
     status.set_cache_bytes(cache ? static_cast<double>(cache->budget()) : 0);
     status.set_cache_used_bytes(cache ? static_cast<double>(cache->used()) : 0);
     status.set_cached_images(cache ? static_cast<double>(cache->images()) : 0);
-    status.set_shelf_bytes(static_cast<double>(commons_.shelves.bytes()));
+    status.set_shelf_bytes(static_cast<double>(resources_.batch_caches.bytes()));
     if (!all_jobs) return status;
     for (const auto& [id, session] : sessions_) session.Report(status);
     return status;
@@ -115,15 +115,15 @@ class Core {
   SharedFd cache_;
   NativeLauncher launcher_{cache_};
   WorkerPool pool_;
-  Commons commons_{loop_};
-  Session::Daemon daemon_{commons_, children_, pool_, UsableCores(),
+  DaemonResources resources_{loop_};
+  Session::Daemon daemon_{resources_, children_, pool_, UsableCores(),
                           [this](bool all_jobs) { return Status(all_jobs); }};
   std::map<uint64_t, Session> sessions_;
   uint64_t next_id_ = 0;
   // Containers that share a network can have the same pids.
   Listener status_listener_{
       fmt::format("{}{}{}-{:x}", '\0', StatusSocketPrefix(), getpid(), std::random_device()())};
-  EventLoop::Subscription onlookers_ = Accept(status_listener_, true);
+  EventLoop::Subscription accepting_status_ = Accept(status_listener_, true);
 };
 
 }  // namespace

@@ -7,12 +7,12 @@ namespace {
 
 double Seconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-9; }
 
-std::string Remedy(const Account& account, const proto::JobStatus& status, uint32_t cores) {
+std::string Advice(const JobStats& job_stats, const proto::JobStatus& status, uint32_t cores) {
   const uint32_t workers = status.worker_pids_size();
-  const Tally& tally = account.tally;
-  const bool python = account.source.empty();
-  const auto stage = std::ranges::max_element(tally.nanoseconds) - tally.nanoseconds.begin();
-  if (stage == kReadStage && tally.blocks_read > 0) {
+  const TaskStats& stats = job_stats.stats;
+  const bool python = job_stats.source.empty();
+  const auto stage = std::ranges::max_element(stats.nanoseconds) - stats.nanoseconds.begin();
+  if (stage == kReadStage && stats.blocks_read > 0) {
     return "workers wait for storage, so use faster storage, more workers or a cache";
   }
   if (workers < cores) return fmt::format("raise the workers from {} towards {}", workers, cores);
@@ -25,19 +25,19 @@ std::string Remedy(const Account& account, const proto::JobStatus& status, uint3
                : "the time goes into collating, so return smaller samples or use more cores";
   }
   if (stage != kDecodeStage) return "every core is in use, so use more of them or fewer ops";
-  return tally.cache_hits + tally.cache_misses == 0
+  return stats.cache_hits + stats.cache_misses == 0
              ? "the time goes into decoding, so set a cache, store smaller images or use more cores"
              : "the time goes into decoding, so let the cache fill, enlarge it or use more cores";
 }
 
 }  // namespace
 
-void Report(const Account& account, const TrainerStatus& trainer, uint32_t cores,
+void Report(const JobStats& job_stats, const TrainerStatus& trainer, uint32_t cores,
             proto::JobStatus& status) {
   const auto count = [](uint64_t number) { return static_cast<double>(number); };
-  const Tally& tally = account.tally;
+  const TaskStats& stats = job_stats.stats;
   const double seconds = Seconds(trainer.nanoseconds);
-  status.set_source(account.source.empty() ? "a Python dataset" : account.source);
+  status.set_source(job_stats.source.empty() ? "a Python dataset" : job_stats.source);
   status.set_epoch(count(trainer.epoch));
   status.set_position(count(trainer.position));
   status.set_batches(count(trainer.batches));
@@ -45,19 +45,19 @@ void Report(const Account& account, const TrainerStatus& trainer, uint32_t cores
   status.set_samples_per_second(seconds > 0 ? count(trainer.timed_samples) / seconds : 0);
   status.set_wait_seconds(Seconds(trainer.waited_nanoseconds));
   status.set_wait_share(seconds > 0 ? std::min(status.wait_seconds() / seconds, 1.0) : 0);
-  status.set_replaced_samples(count(tally.substitutes));
-  status.set_failed_batches(count(account.failed_batches));
-  status.set_shared_batches(count(account.shared_batches));
-  status.set_cache_hits(count(tally.cache_hits));
-  status.set_cache_misses(count(tally.cache_misses));
-  status.set_storage_bytes(count(tally.blocks_read) * 512);
-  status.set_prefetch_bytes(count(account.prefetch_bytes));
-  status.set_worker_seconds(Seconds(tally.busy_nanoseconds()));
+  status.set_replaced_samples(count(stats.substitutes));
+  status.set_failed_batches(count(job_stats.failed_batches));
+  status.set_shared_batches(count(job_stats.shared_batches));
+  status.set_cache_hits(count(stats.cache_hits));
+  status.set_cache_misses(count(stats.cache_misses));
+  status.set_storage_bytes(count(stats.blocks_read) * 512);
+  status.set_prefetch_bytes(count(job_stats.prefetch_bytes));
+  status.set_worker_seconds(Seconds(stats.busy_nanoseconds()));
   proto::JobStatus::Stages& stages = *status.mutable_stage_seconds();
-  stages.set_read(Seconds(tally.nanoseconds[kReadStage]));
-  stages.set_decode(Seconds(tally.nanoseconds[kDecodeStage]));
-  stages.set_ops(Seconds(tally.nanoseconds[kOpsStage]));
-  stages.set_hand_over(Seconds(tally.nanoseconds[kHandOverStage]));
+  stages.set_read(Seconds(stats.nanoseconds[kReadStage]));
+  stages.set_decode(Seconds(stats.nanoseconds[kDecodeStage]));
+  stages.set_ops(Seconds(stats.nanoseconds[kOpsStage]));
+  stages.set_hand_over(Seconds(stats.nanoseconds[kHandOverStage]));
 
   constexpr double kHarmlessWait = 0.05;
   if (status.batches() < 2) {
@@ -65,7 +65,7 @@ void Report(const Account& account, const TrainerStatus& trainer, uint32_t cores
   } else if (status.wait_share() < kHarmlessWait) {
     status.set_verdict("the loader keeps up; change nothing");
   } else {
-    status.set_verdict("the loader is the bottleneck: " + Remedy(account, status, cores));
+    status.set_verdict("the loader is the bottleneck: " + Advice(job_stats, status, cores));
   }
 }
 

@@ -9,16 +9,16 @@
 namespace seedfeed {
 
 // The work done for one connection, over all its jobs.
-struct Account {
+struct JobStats {
   std::string source;  // Empty for a Python dataset.
-  Tally tally;
+  TaskStats stats;
   uint64_t failed_batches = 0;
   uint64_t shared_batches = 0;
   uint64_t prefetch_bytes = 0;
 };
 
 // Completes a status that already has its workers, verdict included.
-void Report(const Account& account, const TrainerStatus& trainer, uint32_t cores,
+void Report(const JobStats& job_stats, const TrainerStatus& trainer, uint32_t cores,
             proto::JobStatus& status);
 
 }  // namespace seedfeed

@@ -145,7 +145,7 @@ std::vector<Scheduler::Stall> Scheduler::Tick(Duration elapsed,
   return stalls;
 }
 
-uint32_t Scheduler::TaskRows(const Job& job, const Batch& batch) {
+uint32_t Scheduler::TaskRows(const JobQueue& job, const Batch& batch) {
   const uint32_t waiting = batch.waiting.back().count;
   if (!job.options.splittable) return waiting;
   if (batch.work == Work::kCopy) return std::min(waiting, kMaxTaskRows);

@@ -122,7 +122,7 @@ class Scheduler {
 
     bool done() const { return waiting.empty() && running == 0; }
   };
-  struct Job {
+  struct JobQueue {
     JobOptions options;
     std::list<Batch> batches;
     Duration row_cost{};  // A running mean; zero until measured.
@@ -137,13 +137,13 @@ class Scheduler {
   // The job's batch, or null if the job is gone.
   Batch* Find(JobId job, BatchId batch);
   static void Record(Batch& batch, uint32_t first_row, Result result);
-  static uint32_t TaskRows(const Job& job, const Batch& batch);
+  static uint32_t TaskRows(const JobQueue& job, const Batch& batch);
   std::optional<WorkerId> ChooseWorker(JobId job, Duration task_cost) const;
   // Queues the deliveries that are now due.
   void Settle(JobId job);
 
   Duration report_after_;
-  std::map<JobId, Job> jobs_;
+  std::map<JobId, JobQueue> jobs_;
   std::map<WorkerId, Worker> workers_;
   std::deque<Completion> completions_;
   std::deque<Delivery> deliveries_;

@@ -7,11 +7,11 @@
 
 namespace seedfeed {
 
-Session::Session(Daemon& daemon, Fd socket, bool onlooker, EventLoop::Callback on_end)
+Session::Session(Daemon& daemon, Fd socket, bool status_only, EventLoop::Callback on_end)
     : daemon_(daemon),
-      loop_(daemon.commons.loop),
+      loop_(daemon.resources.loop),
       on_end_(std::move(on_end)),
-      onlooker_(onlooker),
+      status_only_(status_only),
       trainer_pid_(CheckPeerUser(socket)),
       client_(
           loop_, std::move(socket), [this](Wire& wire) { Read(wire); },
@@ -22,7 +22,7 @@ void Session::Read(Wire& wire) {
   std::optional<Fds> fds = wire.Receive(message);
   if (!fds || ending_) return;
   if (message.has_hello() == greeted_) Fail("a client must say hello first, and once");
-  if (onlooker_ && greeted_ && !message.has_status()) Fail("this socket gives only the status");
+  if (status_only_ && greeted_ && !message.has_status()) Fail("this socket gives only the status");
   switch (message.kind_case()) {
     case proto::ToDaemon::kHello:
       return Greet(message.hello(), *fds);
@@ -95,8 +95,8 @@ void Session::Open(const proto::Open& open, Fds fds) {
     fds.resize(1);
     python_pool_.emplace(loop_, daemon_.children, *template_, workers, open.job().batch_size());
   }
-  job_.emplace(daemon_.commons, python_pool_ ? *python_pool_ : daemon_.native_pool, open,
-               std::move(fds), account_, [this](const std::string& fault) { End(fault); });
+  job_.emplace(daemon_.resources, python_pool_ ? *python_pool_ : daemon_.native_pool, open,
+               std::move(fds), job_stats_, [this](const std::string& fault) { End(fault); });
   proto::ToClient reply;
   Fds shared = job_->Announce(*reply.mutable_opened());
   client_.Send(reply, std::move(shared));
@@ -110,7 +110,7 @@ void Session::Report(proto::Status& status) const {
   job.set_trainer_pid(trainer_pid_);
   for (const pid_t pid : pool.pids()) job.add_worker_pids(pid);
   job.set_worker_restarts(earlier_restarts_ + pool.restarts());
-  seedfeed::Report(account_, job_->trainer(), daemon_.cores, job);
+  seedfeed::Report(job_stats_, job_->trainer(), daemon_.cores, job);
 }
 
 void Session::SendStatus(bool all_jobs) {
@@ -125,10 +125,10 @@ void Session::End(const std::string& fault) {
   ending_ = loop_.After({}, on_end_);
   if (fault.empty()) return;
   spdlog::info("dropping a client: {}", fault);
-  proto::ToClient last_word;
-  last_word.set_failure(fault);
+  proto::ToClient failure;
+  failure.set_failure(fault);
   try {
-    client_.Send(last_word);
+    client_.Send(failure);
   } catch (const Error& error) {
     spdlog::info("and it cannot be told why: {}", error.what());
   }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "server/coordinator/job.h"
+#include "server/coordinator/open_job.h"
 
 namespace seedfeed {
 
@@ -12,7 +12,7 @@ namespace seedfeed {
 class Session {
  public:
   struct Daemon {
-    Commons& commons;
+    DaemonResources& resources;
     Children& children;
     WorkerPool& native_pool;
     uint32_t cores;
@@ -20,9 +20,9 @@ class Session {
     std::function<proto::Status(bool all_jobs)> status;
   };
 
-  // An onlooker may only ask for the status. `on_end` runs from the loop, and should destroy the
+  // An status_only may only ask for the status. `on_end` runs from the loop, and should destroy the
   // session.
-  Session(Daemon& daemon, Fd socket, bool onlooker, EventLoop::Callback on_end);
+  Session(Daemon& daemon, Fd socket, bool status_only, EventLoop::Callback on_end);
   Session(const Session&) = delete;
 
   // Adds this session's job, if it has one.
@@ -40,7 +40,7 @@ class Session {
   Daemon& daemon_;
   EventLoop& loop_;
   EventLoop::Callback on_end_;
-  bool onlooker_;
+  bool status_only_;
   pid_t trainer_pid_;
   Peer client_;
   bool greeted_ = false;
@@ -50,10 +50,10 @@ class Session {
   std::unique_ptr<Children::Child> scanner_;
   std::optional<Peer> scanner_peer_;
 
-  Account account_;
+  JobStats job_stats_;
   std::optional<TemplateLauncher> template_;
   std::optional<WorkerPool> python_pool_;
-  std::optional<Job> job_;
+  std::optional<OpenJob> job_;
   uint32_t earlier_restarts_ = 0;
 
   EventLoop::Subscription ending_;

@@ -6,7 +6,7 @@
 
 #include "common/base/fail.h"
 #include "common/base/limits.h"
-#include "server/worker/link.h"
+#include "common/ipc/worker_link.h"
 
 namespace seedfeed {
 namespace {
@@ -45,15 +45,15 @@ WorkerPool::WorkerPool(EventLoop& loop, Children& children, Launcher& launcher, 
   for (WorkerId id = 0; id < size; ++id) Launch(id);
 }
 
-JobId WorkerPool::Add(Customer& customer, Scheduler::JobOptions options) {
-  customers_[next_job_] = &customer;
+JobId WorkerPool::Add(JobDelegate& delegate, Scheduler::JobOptions options) {
+  delegates_[next_job_] = &delegate;
   scheduler_.AddJob(next_job_, options);
   launch_timeout_ = options.timeout;
   return next_job_++;
 }
 
 void WorkerPool::Remove(JobId job) {
-  customers_.erase(job);
+  delegates_.erase(job);
   scheduler_.RemoveJob(job);
   for (WorkerId id = 0; id < size(); ++id) {
     Process* process = workers_[id].process.get();
@@ -91,7 +91,7 @@ void WorkerPool::Launch(WorkerId id) {
           proto::WorkerHello hello;
           if (!wire.Receive(hello) || workers_[id].process->child) return;
           launcher_.Answered();
-          Enlist(id, hello.pid());
+          Register(id, hello.pid());
           Dispatch();
         },
         [this, id](const std::string& /*fault*/) {
@@ -99,31 +99,31 @@ void WorkerPool::Launch(WorkerId id) {
           // It is usually dying already, and then this leaves its status as it is.
           workers_[id].process->child->Signal(SIGKILL);
         });
-    if (const std::optional<pid_t> pid = launcher_.Launch(id, std::move(fds))) Enlist(id, *pid);
+    if (const std::optional<pid_t> pid = launcher_.Launch(id, std::move(fds))) Register(id, *pid);
   } catch (const std::exception& error) {
     LaunchFailed(id, error.what());
   }
 }
 
-void WorkerPool::Enlist(WorkerId id, pid_t pid) {
+void WorkerPool::Register(WorkerId id, pid_t pid) {
   Process& process = *workers_[id].process;
   process.listening = loop_.OnReadable(process.duplex.doorbell(), [this, id] {
     Collect(id);
     Dispatch();
   });
-  process.child = children_.Adopt(pid, [this, id](int status) { Bury(id, status); });
+  process.child = children_.Adopt(pid, [this, id](int status) { OnWorkerExit(id, status); });
   if (!process.child) Fail("the worker has already ended");
   process.born = Clock::now();
   workers_[id].failed_launches = 0;
   scheduler_.AddWorker(id);
   // A pool with one job is often that job's own, and its workers set up before their first task.
-  if (customers_.size() == 1) Introduce(process, customers_.begin()->first);
+  if (delegates_.size() == 1) AttachJob(process, delegates_.begin()->first);
 }
 
 void WorkerPool::LaunchFailed(WorkerId id, const std::string& fault) {
   if (++workers_[id].failed_launches >= launcher_.tries() && pids().empty()) {
-    for (const auto& [job, customer] : customers_) {
-      customer->Abort("cannot start a worker: " + (fault.empty() ? launcher_.fault() : fault));
+    for (const auto& [job, delegate] : delegates_) {
+      delegate->Abort("cannot start a worker: " + (fault.empty() ? launcher_.fault() : fault));
     }
   }
   ++workers_[id].early_deaths;
@@ -145,7 +145,7 @@ void WorkerPool::Relaunch(WorkerId id) {
 
 void WorkerPool::Dispatch() {
   while (const std::optional<Scheduler::Completion> it = scheduler_.Complete()) {
-    customers_.at(it->job)->Complete(it->batch, it->whole);
+    delegates_.at(it->job)->Complete(it->batch, it->whole);
   }
   while (const std::optional<Scheduler::Task> task = scheduler_.Assign()) {
     try {
@@ -155,7 +155,7 @@ void WorkerPool::Dispatch() {
     }
   }
   while (const std::optional<Scheduler::Delivery> delivery = scheduler_.Deliver()) {
-    customers_.at(delivery->job)->Deliver(delivery->batch, delivery->result);
+    delegates_.at(delivery->job)->Deliver(delivery->batch, delivery->result);
   }
   if (tick_) return;
   const auto launching = [](const Worker& it) { return it.process && !it.process->child; };
@@ -164,11 +164,11 @@ void WorkerPool::Dispatch() {
   }
 }
 
-void WorkerPool::Introduce(Process& process, JobId job) {
+void WorkerPool::AttachJob(Process& process, JobId job) {
   if (!process.jobs.insert(job).second) return;
   proto::ToWorker message;
   message.mutable_add_job()->set_job(job);
-  Fds fds = customers_.at(job)->Introduce(*message.mutable_add_job());
+  Fds fds = delegates_.at(job)->AttachJob(*message.mutable_add_job());
   process.peer->Send(message, std::move(fds));
 }
 
@@ -179,8 +179,8 @@ void WorkerPool::Send(const Scheduler::Task& task) {
   record.job = task.job;
   record.first_row = task.first_row;
   record.rows = task.rows;
-  process.held.push_back(customers_.at(task.job)->Describe(task.batch, record, task_samples_));
-  Introduce(process, task.job);
+  process.held.push_back(delegates_.at(task.job)->Describe(task.batch, record, task_samples_));
+  AttachJob(process, task.job);
   if (!process.duplex.Send(record, std::span<const Sample>(task_samples_))) {
     Fail("it does not read its ring");
   }
@@ -188,7 +188,7 @@ void WorkerPool::Send(const Scheduler::Task& task) {
 
 void WorkerPool::Collect(WorkerId id) {
   Process& process = *workers_[id].process;
-  process.duplex.Hush();
+  process.duplex.ClearDoorbell();
   try {
     do {
       while (const Record* record = process.duplex.Receive()) {
@@ -196,8 +196,8 @@ void WorkerPool::Collect(WorkerId id) {
         const Scheduler::Task* task = scheduler_.Current(id);
         if (task == nullptr || task->id != done.task)
           Fail("it answered a task that it was not given");
-        const Duration busy(done.tally.busy_nanoseconds() & INT64_MAX);
-        if (customers_.contains(task->job)) customers_[task->job]->Charge(done.tally);
+        const Duration busy(done.stats.busy_nanoseconds() & INT64_MAX);
+        if (delegates_.contains(task->job)) delegates_[task->job]->AddStats(done.stats);
         process.held.pop_front();
         scheduler_.Finish(id, {done.outcome, done.bytes, std::string(record->text<DoneRecord>())},
                           busy);
@@ -224,25 +224,25 @@ uint32_t WorkerPool::RowOf(WorkerId id) const {
   return in_task ? row : kNoRow;
 }
 
-std::string WorkerPool::Whereabouts(WorkerId id) const {
+std::string WorkerPool::DescribeActivity(WorkerId id) const {
   const Process& process = *workers_[id].process;
   const Scheduler::Task* task = scheduler_.Current(id);
   std::string place;
   if (static_cast<uint32_t>(process.duplex.worker().task_and_row.load()) == kSettingUp) {
     place = " while setting up the dataset";
-  } else if (task != nullptr && customers_.contains(task->job)) {
-    place = " on " + customers_.at(task->job)->Name(task->batch, RowOf(id));
+  } else if (task != nullptr && delegates_.contains(task->job)) {
+    place = " on " + delegates_.at(task->job)->Name(task->batch, RowOf(id));
   }
   return place + ReadStack(*process.stack);
 }
 
-void WorkerPool::Bury(WorkerId id, int wait_status) {
+void WorkerPool::OnWorkerExit(WorkerId id, int wait_status) {
   Collect(id);  // What it finished before it died stands.
   Worker& worker = workers_[id];
   const Process& process = *worker.process;
   const std::string death =
       (process.verdict.empty() ? DescribeExit(wait_status) : "was killed as " + process.verdict) +
-      Whereabouts(id);
+      DescribeActivity(id);
   spdlog::warn("replacing worker {}, which {}", process.child->pid(), death);
   scheduler_.Lose(
       id, RowOf(id),
@@ -270,7 +270,7 @@ void WorkerPool::Tick() {
       spdlog::warn(
           "with no timeout set, waiting for worker {}, which has made no progress for "
           "{:g} s{}",
-          process.child->pid(), seconds, Whereabouts(stall.worker));
+          process.child->pid(), seconds, DescribeActivity(stall.worker));
     }
   }
   for (const Worker& worker : workers_) {

@@ -18,11 +18,11 @@ namespace seedfeed {
 class WorkerPool {
  public:
   // A job, as the pool sees it. No method may throw, or call Dispatch.
-  class Customer {
+  class JobDelegate {
    public:
-    virtual ~Customer() = default;
+    virtual ~JobDelegate() = default;
     // What a worker needs before its first task.
-    virtual Fds Introduce(proto::AddJob& message) const = 0;
+    virtual Fds AttachJob(proto::AddJob& message) const = 0;
     // Completes a record that has its rows, and lists the samples that follow it. What it returns
     // is held until the task has ended or its worker is reaped, even if the job goes first.
     virtual std::shared_ptr<void> Describe(BatchId batch, TaskRecord& record,
@@ -31,7 +31,7 @@ class WorkerPool {
     virtual std::string Name(BatchId batch, uint32_t row) const = 0;
     virtual void Complete(BatchId batch, bool whole) = 0;
     virtual void Deliver(BatchId batch, const Scheduler::Result& result) = 0;
-    virtual void Charge(const Tally& tally) = 0;
+    virtual void AddStats(const TaskStats& stats) = 0;
     virtual void Abort(const std::string& fault) = 0;
   };
 
@@ -40,7 +40,7 @@ class WorkerPool {
              uint32_t max_task_samples);
   WorkerPool(const WorkerPool&) = delete;
 
-  JobId Add(Customer& customer, Scheduler::JobOptions options);
+  JobId Add(JobDelegate& delegate, Scheduler::JobOptions options);
   void Remove(JobId job);
 
   // Call Dispatch after submitting or cancelling.
@@ -75,26 +75,26 @@ class WorkerPool {
   };
 
   void Launch(WorkerId id);
-  void Enlist(WorkerId id, pid_t pid);
+  void Register(WorkerId id, pid_t pid);
   void LaunchFailed(WorkerId id, const std::string& fault);
   void Relaunch(WorkerId id);
   void Send(const Scheduler::Task& task);
-  void Introduce(Process& process, JobId job);
+  void AttachJob(Process& process, JobId job);
   void Collect(WorkerId id);
   void Kill(WorkerId id, const std::string& verdict);
-  void Bury(WorkerId id, int wait_status);
+  void OnWorkerExit(WorkerId id, int wait_status);
   void Tick();
   // Where the worker stands in its current task, or kNoRow.
   uint32_t RowOf(WorkerId id) const;
   // " on sample 7 (cat/7.jpg)", and the worker's stack on the lines after, if it wrote one.
-  std::string Whereabouts(WorkerId id) const;
+  std::string DescribeActivity(WorkerId id) const;
 
   EventLoop& loop_;
   Children& children_;
   Launcher& launcher_;
   uint64_t ring_bytes_;
   Scheduler scheduler_;
-  std::map<JobId, Customer*> customers_;
+  std::map<JobId, JobDelegate*> delegates_;
   JobId next_job_ = 1;
   Duration launch_timeout_{};
   std::vector<Worker> workers_;

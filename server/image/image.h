@@ -53,9 +53,9 @@ struct Image {
 void CheckSize(int64_t height, int64_t width);
 
 // An image whose pixels are produced only when asked for, and only the part asked for.
-class Picture {
+class LazyImage {
  public:
-  virtual ~Picture() = default;
+  virtual ~LazyImage() = default;
   virtual Size size() const = 0;
   virtual int channels() const = 0;
   // Equals that crop of the whole. At most once; the caller may change the pixels.

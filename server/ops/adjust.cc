@@ -13,11 +13,11 @@ namespace {
 using Table = std::array<uint8_t, 256>;
 using Counts = std::array<uint64_t, 256>;
 
-void BlendWithLevel(const Image& image, int level, double factor, Arena& arena) {
+void InterpolateFromLevel(const Image& image, int level, double factor, Arena& arena) {
   const std::span<uint8_t> base = arena.Make<uint8_t>(image.row_bytes());
   std::ranges::fill(base, level);
   for (int y = 0; y < image.height; ++y) {
-    BlendRow(image.Row(y), base.data(), base.size(), static_cast<float>(factor));
+    InterpolateRow(image.Row(y), base.data(), base.size(), static_cast<float>(factor));
   }
 }
 
@@ -70,7 +70,7 @@ void MapLevels(const Image& image, Map map) {
 }  // namespace
 
 void AdjustBrightness(const Image& image, double factor, Arena& arena) {
-  BlendWithLevel(image, 0, factor, arena);
+  InterpolateFromLevel(image, 0, factor, arena);
 }
 
 void AdjustContrast(const Image& image, double factor, Arena& arena) {
@@ -82,14 +82,14 @@ void AdjustContrast(const Image& image, double factor, Arena& arena) {
     for (size_t i = 0; i < image.row_bytes(); i += image.channels) sum += row[i];
   }
   const uint64_t pixels = uint64_t{1} * image.height * image.width;
-  BlendWithLevel(image, static_cast<int>((2 * sum + pixels) / (2 * pixels)), factor, arena);
+  InterpolateFromLevel(image, static_cast<int>((2 * sum + pixels) / (2 * pixels)), factor, arena);
 }
 
 void AdjustSaturation(const Image& image, double factor, Arena& arena) {
   uint8_t* grey = arena.Make<uint8_t>(image.row_bytes()).data();
   for (int y = 0; image.channels == 3 && y < image.height; ++y) {
     GreyRow(image.Row(y), image.width, grey);
-    BlendRow(image.Row(y), grey, image.row_bytes(), static_cast<float>(factor));
+    InterpolateRow(image.Row(y), grey, image.row_bytes(), static_cast<float>(factor));
   }
 }
 
@@ -101,7 +101,7 @@ void AdjustSharpness(const Image& image, double factor, Arena& arena) {
     SmoothRow(inner.Row(y), inner.stride, inner.channels, inner.row_bytes(), smooth.Row(y));
   }
   for (int y = 0; y < inner.height; ++y) {
-    BlendRow(inner.Row(y), smooth.Row(y), inner.row_bytes(), static_cast<float>(factor));
+    InterpolateRow(inner.Row(y), smooth.Row(y), inner.row_bytes(), static_cast<float>(factor));
   }
 }
 
@@ -135,10 +135,10 @@ void AutoContrast(const Image& image) {
 
 void Equalize(const Image& image) {
   MapByHistogram(image, [](const Counts& counts, int /*low*/, int high, Table& table) {
-    const uint64_t step = std::accumulate(counts.begin(), &counts[high], uint64_t{0}) / 255;
-    uint64_t below = step / 2;
-    for (size_t level = 0; step > 0 && level < table.size(); below += counts[level++]) {
-      table[level] = std::min<uint64_t>(below / step, 255);
+    const uint64_t per_level = std::accumulate(counts.begin(), &counts[high], uint64_t{0}) / 255;
+    uint64_t below = per_level / 2;
+    for (size_t level = 0; per_level > 0 && level < table.size(); below += counts[level++]) {
+      table[level] = std::min<uint64_t>(below / per_level, 255);
     }
   });
 }

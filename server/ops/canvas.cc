@@ -6,9 +6,9 @@
 
 namespace seedfeed {
 
-Canvas::Canvas(Picture& picture, Arena& arena, Trace& trace)
-    : picture_(&picture), channels_(picture.channels()), arena_(&arena), trace_(&trace) {
-  StartOver(picture.size());
+Canvas::Canvas(LazyImage& lazy_image, Arena& arena, Trace& trace)
+    : lazy_image_(&lazy_image), channels_(lazy_image.channels()), arena_(&arena), trace_(&trace) {
+  StartOver(lazy_image.size());
 }
 
 Canvas::Canvas(Size size, Trace& trace) : trace_(&trace) { StartOver(size); }
@@ -58,9 +58,9 @@ const Image& Canvas::Pixels() {
   const auto read = [this](Box box, bool to_keep) {
     box.top += source_.top;
     box.left += source_.left;
-    if (picture_ == nullptr) return image_.Crop(box);
+    if (lazy_image_ == nullptr) return image_.Crop(box);
     trace_->Lap(kOpsStage);
-    const Image image = to_keep ? picture_->Read(box) : picture_->Peek(box);
+    const Image image = to_keep ? lazy_image_->Read(box) : lazy_image_->Peek(box);
     trace_->Lap(kDecodeStage);
     return image;
   };
@@ -79,7 +79,7 @@ const Image& Canvas::Pixels() {
 }
 
 void Canvas::Replace(const Image& image) {
-  picture_ = nullptr;
+  lazy_image_ = nullptr;
   image_ = image;
   channels_ = image.channels;
   StartOver(image.size());

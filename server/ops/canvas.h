@@ -28,7 +28,7 @@ struct Blend {
 // turn.
 class Canvas {
  public:
-  Canvas(Picture& picture, Arena& arena, Trace& trace);
+  Canvas(LazyImage& lazy_image, Arena& arena, Trace& trace);
   // For the ops that draw once for a batch, and see no pixels.
   Canvas(Size size, Trace& trace);
 
@@ -54,7 +54,7 @@ class Canvas {
  private:
   void StartOver(Size size);
 
-  Picture* picture_ = nullptr;  // Null once image_ has taken its place.
+  LazyImage* lazy_image_ = nullptr;  // Null once image_ has taken its place.
   Image image_;
   int channels_ = 0;
   Arena* arena_ = nullptr;

@@ -37,14 +37,14 @@ class ColorJitter : public Op {
       if (amounts[i] == (i == kHue ? 0 : 1)) continue;
       canvas.trace().Note("{}={:.6g}", kNames[i], amounts[i]);
       i == kHue ? TurnHue(canvas.Pixels(), amounts[i])
-                : kBlends[i](canvas.Pixels(), amounts[i], canvas.arena());
+                : kAdjustments[i](canvas.Pixels(), amounts[i], canvas.arena());
     }
   }
 
  private:
   static constexpr int kHue = 3;
   static constexpr std::array kNames{"brightness", "contrast", "saturation", "hue"};
-  static constexpr std::array kBlends{AdjustBrightness, AdjustContrast, AdjustSaturation};
+  static constexpr std::array kAdjustments{AdjustBrightness, AdjustContrast, AdjustSaturation};
 
   std::array<Range, 4> ranges_;
 };

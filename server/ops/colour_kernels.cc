@@ -38,11 +38,11 @@ HWY_INLINE void EachVector(size_t count, size_t width, uint8_t* out, const Store
   std::memcpy(out + i * width, last.data(), (count - i) * width);
 }
 
-void BlendLevels(uint8_t* row, const uint8_t* base, size_t bytes, float factor) {
+void InterpolateLevels(uint8_t* row, const uint8_t* base, size_t bytes, float factor) {
   EachVector(bytes, 1, row, [=](size_t i, uint8_t* to) HWY_ATTR {
     const Reals from = RealAt(base + i);
-    const Reals step = hn::Mul(Real(factor), hn::Sub(RealAt(row + i), from));
-    hn::StoreU(Cut(hn::Add(from, step)), kLevel, to);
+    const Reals change = hn::Mul(Real(factor), hn::Sub(RealAt(row + i), from));
+    hn::StoreU(Cut(hn::Add(from, change)), kLevel, to);
   });
 }
 
@@ -104,13 +104,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace seedfeed {
 
-HWY_EXPORT(BlendLevels);
+HWY_EXPORT(InterpolateLevels);
 HWY_EXPORT(GreyPixels);
 HWY_EXPORT(TurnHues);
 HWY_EXPORT(SmoothLevels);
 
-void BlendRow(uint8_t* row, const uint8_t* base, size_t bytes, float factor) {
-  HWY_DYNAMIC_DISPATCH(BlendLevels)(row, base, bytes, factor);
+void InterpolateRow(uint8_t* row, const uint8_t* base, size_t bytes, float factor) {
+  HWY_DYNAMIC_DISPATCH(InterpolateLevels)(row, base, bytes, factor);
 }
 
 void GreyRow(const uint8_t* in, size_t pixels, uint8_t* out) {

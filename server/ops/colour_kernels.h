@@ -8,7 +8,7 @@
 namespace seedfeed {
 
 // row = base + factor * (row - base), clamped and cut to a whole number.
-void BlendRow(uint8_t* row, const uint8_t* base, size_t bytes, float factor);
+void InterpolateRow(uint8_t* row, const uint8_t* base, size_t bytes, float factor);
 
 // Each RGB pixel's luma, in all three channels. `out` may be `in`.
 void GreyRow(const uint8_t* in, size_t pixels, uint8_t* out);

@@ -20,7 +20,7 @@ class RandomErasing : public Op {
   }
 
   void Describe(Output& output) override {
-    RequireUnmixed(output);
+    RequireUnblended(output);
     floating_ = output.floating();
     normalized_ = output.normalize.has_value();
     if (spec_.random() && !floating_) Fail("random values are floats; put it after Normalize");
@@ -89,7 +89,7 @@ void EraseFloats(const Canvas& canvas, const Output& output, float* values) {
     std::optional<Draws> noise = it->noise;
     std::pair<double, double> pair;
     bool second = true;
-    const size_t step = output.channels_last ? output.channels : 1;
+    const size_t stride = output.channels_last ? output.channels : 1;
     for (int c = 0; c < output.channels; ++c) {
       for (int y = it->box.top; y < it->box.top + it->box.height; ++y) {
         float* out = values + output.Place(c, y, it->box.left);
@@ -100,7 +100,7 @@ void EraseFloats(const Canvas& canvas, const Output& output, float* values) {
             if (!second) pair = NormalPair(*noise);
             value = static_cast<float>(second ? pair.second : pair.first);
           }
-          out[x * step] = value * later.scale[c] + later.bias[c];
+          out[x * stride] = value * later.scale[c] + later.bias[c];
         }
       }
     }

@@ -8,7 +8,7 @@ class RandomFlip : public Op {
   RandomFlip(const proto::RandomFlip& spec, bool vertical)
       : p_(ParseProbability(spec.p())), vertical_(vertical) {}
 
-  void Describe(Output& output) override { RequireUnmixed(output); }
+  void Describe(Output& output) override { RequireUnblended(output); }
 
   void Apply(Canvas& canvas, Draws& draws) const override {
     if (draws.Unit() >= p_) return;

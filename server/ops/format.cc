@@ -14,7 +14,7 @@ class Normalize : public Op {
   explicit Normalize(proto::Normalize spec) : spec_(std::move(spec)) {}
 
   void Describe(Output& output) override {
-    RequireUnmixed(output);
+    RequireUnblended(output);
     if (output.normalize) Fail("a pipeline can have only one");
     for (const int count : {spec_.mean_size(), spec_.std_size()}) {
       if (count != 1 && count != output.channels) {

@@ -50,12 +50,12 @@ void Fill::Check(const Output& output) const {
   }
 }
 
-void RequireUnmixed(const Output& output) {
-  if (output.mixed) Fail("it cannot follow MixUp or CutMix, which work on the finished batch");
+void RequireUnblended(const Output& output) {
+  if (output.blended) Fail("it cannot follow MixUp or CutMix, which work on the finished batch");
 }
 
 void RequireLevels(const Output& output) {
-  RequireUnmixed(output);
+  RequireUnblended(output);
   if (output.floating()) {
     Fail("it works on 8-bit pixels; move it before Normalize, ToTensor and ToDtype");
   }

@@ -26,7 +26,7 @@ class Op {
 };
 
 // An op in its place in a pipeline.
-struct Step {
+struct KeyedOp {
   // `parent` is any draws of the sample's key.
   void Apply(Canvas& canvas, const Draws& parent) const {
     Draws draws = parent.For(purpose);
@@ -36,7 +36,7 @@ struct Step {
   std::unique_ptr<Op> op;
   uint64_t purpose;
 };
-using Steps = std::vector<Step>;
+using KeyedOps = std::vector<KeyedOp>;
 
 // Each throws on a bad argument.
 std::unique_ptr<Op> MakeOp(const proto::RandomResizedCrop& spec);
@@ -51,9 +51,9 @@ std::unique_ptr<Op> MakeOp(const proto::GaussianBlur& spec);
 std::unique_ptr<Op> MakeOp(const proto::RandAugment& spec);
 std::unique_ptr<Op> MakeOp(const proto::TrivialAugmentWide& spec);
 std::unique_ptr<Op> MakeOp(const proto::RandomErasing& spec);
-std::unique_ptr<Op> MakeOp(const proto::BatchMix& spec, bool cut);
-std::unique_ptr<Op> MakeOp(const proto::RandomApply& spec, Steps steps);
-std::unique_ptr<Op> MakeOp(const proto::RandomChoice& spec, Steps steps);
+std::unique_ptr<Op> MakeOp(const proto::RowBlend& spec, bool cut);
+std::unique_ptr<Op> MakeOp(const proto::RandomApply& spec, KeyedOps ops);
+std::unique_ptr<Op> MakeOp(const proto::RandomChoice& spec, KeyedOps ops);
 std::unique_ptr<Op> MakeOp(const proto::Normalize& spec);
 std::unique_ptr<Op> MakeOp(const proto::ToDtype& spec);
 std::unique_ptr<Op> MakeOp(const proto::ChannelsLast& spec);
@@ -87,7 +87,7 @@ class Fill {
 };
 
 // Each throws unless the op stands where its name says, and where those above it say.
-void RequireUnmixed(const Output& output);
+void RequireUnblended(const Output& output);
 void RequireLevels(const Output& output);
 void RequireGreyOrRgb(const Output& output);
 

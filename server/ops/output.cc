@@ -34,13 +34,13 @@ void Split(const uint8_t* in, size_t channels, size_t pixels, uint8_t* out, size
   }
 }
 
-// Calls `step(tag, i)` over whole vectors, then over the rest a lane at a time.
-template <typename Step>
-HWY_INLINE void EachFloat(size_t count, const Step& step) {
+// Calls `action(tag, i)` over whole vectors, then over the rest a lane at a time.
+template <typename Action>
+HWY_INLINE void EachFloat(size_t count, const Action& action) {
   const hn::ScalableTag<float> d;
   size_t i = 0;
-  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) step(d, i);
-  for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
+  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) action(d, i);
+  for (; i < count; ++i) action(hn::CappedTag<float, 1>(), i);
 }
 
 template <typename D>
@@ -162,7 +162,7 @@ void ConvertFloats(const float* in, size_t count, DType dtype, std::byte* out) {
   (in, count, dtype == DType::kBfloat16, reinterpret_cast<uint16_t*>(out));
 }
 
-void MixFloats(const float* own, const float* other, float share, size_t count, float* out) {
+void BlendFloats(const float* own, const float* other, float share, size_t count, float* out) {
   HWY_DYNAMIC_DISPATCH(Interpolate)(own, other, share, count, out);
 }
 

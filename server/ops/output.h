@@ -29,7 +29,7 @@ struct Output {
   std::optional<Rescale> normalize = {};
   // The length of a soft label, if rows are mixed. Until an op sets it, the source's classes.
   uint64_t classes = 0;
-  bool mixed = false;
+  bool blended = false;
 
   bool floating() const { return dtype != DType::kUint8; }
   size_t values() const { return size_t{1} * channels * size.height * size.width; }
@@ -50,6 +50,6 @@ void WriteOutput(const Image& image, const Output& output, std::byte* out);
 void ConvertFloats(const float* in, size_t count, DType dtype, std::byte* out);
 
 // out = other * (1 - share) + own * share. `out` may be either.
-void MixFloats(const float* own, const float* other, float share, size_t count, float* out);
+void BlendFloats(const float* own, const float* other, float share, size_t count, float* out);
 
 }  // namespace seedfeed

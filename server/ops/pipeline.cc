@@ -15,21 +15,21 @@ std::string_view NameOfKind(const proto::Op& op) {
 }
 
 // Numbers the occurrences of each kind in the order in which the ops are written.
-class StepMaker {
+class OpBuilder {
  public:
-  Step Make(const proto::Op& op, uint64_t depth = 0) {
+  KeyedOp Make(const proto::Op& op, uint64_t depth = 0) {
     Limits::Get().nesting.Check("the depth of ops within ops", depth);
     const uint64_t purpose = Purpose(op.kind_case(), occurrences_[op.kind_case()]++);
     return {MakeAny(op, depth), purpose};
   }
 
  private:
-  Steps MakeAll(const OpSpecs& ops, uint64_t depth) {
-    Steps steps;
-    for (const proto::Op& op : ops) {
-      steps.push_back(Within(NameOfKind(op), [&] { return Make(op, depth + 1); }));
+  KeyedOps MakeAll(const OpSpecs& specs, uint64_t depth) {
+    KeyedOps ops;
+    for (const proto::Op& op : specs) {
+      ops.push_back(Within(NameOfKind(op), [&] { return Make(op, depth + 1); }));
     }
-    return steps;
+    return ops;
   }
 
   std::unique_ptr<Op> MakeAny(const proto::Op& op, uint64_t depth) {
@@ -70,29 +70,29 @@ class StepMaker {
 
 Pipeline::Pipeline(const OpSpecs& ops, Size first, int channels, uint64_t classes)
     : output_{.size = first, .channels = channels, .classes = classes} {
-  StepMaker maker;
+  OpBuilder maker;
   int place = 0;
   for (const proto::Op& spec : ops) {
     Within(fmt::format("op {} of the transform ({})", ++place, NameOfKind(spec)), [&] {
-      Step step = maker.Make(spec);
-      step.op->Describe(output_);
-      if (!output_.mixed || mix_step_.op) return steps_.push_back(std::move(step));
-      mix_step_ = std::move(step);
-      mixing_ = spec.SerializeAsString();
+      KeyedOp keyed = maker.Make(spec);
+      keyed.op->Describe(output_);
+      if (!output_.blended || blend_op_.op) return ops_.push_back(std::move(keyed));
+      blend_op_ = std::move(keyed);
+      blend_spec_ = spec.SerializeAsString();
     });
   }
   CheckSize(output_.size.height, output_.size.width);
 }
 
 DType Pipeline::row_dtype() const {
-  return output_.mixed && output_.floating() ? DType::kFloat32 : output_.dtype;
+  return output_.blended && output_.floating() ? DType::kFloat32 : output_.dtype;
 }
 
-void Pipeline::Run(Picture& picture, const Key& key, Arena& arena, Trace& trace,
+void Pipeline::Run(LazyImage& lazy_image, const Key& key, Arena& arena, Trace& trace,
                    std::byte* out) const {
-  Canvas canvas(picture, arena, trace);
+  Canvas canvas(lazy_image, arena, trace);
   const Draws draws(key, 0);
-  for (const Step& step : steps_) step.Apply(canvas, draws);
+  for (const KeyedOp& keyed : ops_) keyed.Apply(canvas, draws);
   if (canvas.size() != output_.size) {
     Fail(
         "the image comes out {}x{} but the dataset's first comes out {}x{}, and a batch needs one "
@@ -111,31 +111,31 @@ void Pipeline::Run(Picture& picture, const Key& key, Arena& arena, Trace& trace,
 
 Blend Pipeline::ChooseBlend(const Key& first_row, Trace& trace) const {
   Canvas canvas(output_.size, trace);
-  mix_step_.Apply(canvas, Draws(first_row, 0));
+  blend_op_.Apply(canvas, Draws(first_row, 0));
   return canvas.blend;
 }
 
-void Pipeline::Mix(const Blend& blend, const std::byte* own, const std::byte* before, Arena& arena,
-                   std::byte* out) const {
+void Pipeline::BlendRows(const Blend& blend, const std::byte* own, const std::byte* before,
+                         Arena& arena, std::byte* out) const {
   const size_t item = SizeOf(row_dtype());
   const size_t bytes = output_.values() * item;
-  std::byte* mixed = row_dtype() == output_.dtype ? out : arena.Make<std::byte>(bytes).data();
+  std::byte* blended = row_dtype() == output_.dtype ? out : arena.Make<std::byte>(bytes).data();
   if (blend.box || blend.share == 1) {
-    std::memcpy(mixed, own, bytes);
+    std::memcpy(blended, own, bytes);
     const Box box = blend.box.value_or(Box());
     const int planes = output_.channels_last ? 1 : output_.channels;
     for (int c = 0; c < planes; ++c) {
       for (int y = box.top; y < box.top + box.height; ++y) {
         const size_t at = output_.Place(c, y, box.left) * item;
-        std::memcpy(mixed + at, before + at, item * box.width * (output_.channels / planes));
+        std::memcpy(blended + at, before + at, item * box.width * (output_.channels / planes));
       }
     }
   } else {
-    MixFloats(reinterpret_cast<const float*>(own), reinterpret_cast<const float*>(before),
-              blend.share, output_.values(), reinterpret_cast<float*>(mixed));
+    BlendFloats(reinterpret_cast<const float*>(own), reinterpret_cast<const float*>(before),
+                blend.share, output_.values(), reinterpret_cast<float*>(blended));
   }
-  if (mixed == out) return;
-  ConvertFloats(reinterpret_cast<const float*>(mixed), output_.values(), output_.dtype, out);
+  if (blended == out) return;
+  ConvertFloats(reinterpret_cast<const float*>(blended), output_.values(), output_.dtype, out);
 }
 
 }  // namespace seedfeed

@@ -19,21 +19,21 @@ class Pipeline {
   // What Run writes: the output's type, but float32 for floats that are yet to be mixed.
   DType row_dtype() const;
   // Equal for pipelines that mix rows alike; empty if rows are not mixed.
-  const std::string& mixing() const { return mixing_; }
+  const std::string& blend_spec() const { return blend_spec_; }
 
   // Writes one sample to `out`.
-  void Run(Picture& picture, const Key& key, Arena& arena, Trace& trace, std::byte* out) const;
+  void Run(LazyImage& lazy_image, const Key& key, Arena& arena, Trace& trace, std::byte* out) const;
 
-  // These require output().mixed.
+  // These require output().blended.
   Blend ChooseBlend(const Key& first_row, Trace& trace) const;
   // Writes the image that two of Run's make.
-  void Mix(const Blend& blend, const std::byte* own, const std::byte* before, Arena& arena,
-           std::byte* out) const;
+  void BlendRows(const Blend& blend, const std::byte* own, const std::byte* before, Arena& arena,
+                 std::byte* out) const;
 
  private:
-  Steps steps_;
-  Step mix_step_{};
-  std::string mixing_;
+  KeyedOps ops_;
+  KeyedOp blend_op_{};
+  std::string blend_spec_;
   Output output_;
 };
 

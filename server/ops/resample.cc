@@ -91,7 +91,7 @@ HWY_INLINE I32s Level(I32s sum) {
 }
 
 // The first `lanes` of each of four sums, one sum after the other, as bytes.
-HWY_INLINE U8s PackingOrder(int lanes) {
+HWY_INLINE U8s PackingShuffle(int lanes) {
   return Shuffle([lanes](int i) { return i < 4 * lanes ? i % lanes * 4 + i / lanes : 0; });
 }
 
@@ -147,7 +147,7 @@ void Across(const Image& in, const Taps& taps, const Image& out) {
   };
   const U8s near = Shuffle(pairs_from(0));
   const U8s far = Shuffle(pairs_from(2));
-  const U8s order = PackingOrder(channels);
+  const U8s order = PackingShuffle(channels);
   const ptrdiff_t pixel = channels;
   const int32_t* const end = taps.start.data() + taps.start.size();
   for (int y = 0; y < out.height; y += SEEDFEED_BLOCKS) {
@@ -169,7 +169,7 @@ void Across(const Image& in, const Taps& taps, const Image& out) {
 
 template <bool kClamp>
 void Down(const Image& in, const Taps& taps, const Image& out) {
-  const U8s order = PackingOrder(4);
+  const U8s order = PackingShuffle(4);
   const U8s zero = hn::Zero(kU8);
   const ptrdiff_t stride = in.stride;
   const size_t row_bytes = out.row_bytes();

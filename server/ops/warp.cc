@@ -24,9 +24,9 @@ using Pixels = hn::Vec<decltype(kPixel)>;
 HWY_INLINE Places All(float value) { return hn::Set(kPlace, value); }
 
 // The edge pixels repeat outwards.
-HWY_INLINE Pixels Offsets(Places whole, int size, ptrdiff_t step) {
+HWY_INLINE Pixels Offsets(Places whole, int size, ptrdiff_t stride) {
   const Places inside = hn::Min(hn::Max(whole, All(0)), All(static_cast<float>(size - 1)));
-  return hn::Mul(hn::ConvertTo(kPixel, inside), hn::Set(kPixel, static_cast<int32_t>(step)));
+  return hn::Mul(hn::ConvertTo(kPixel, inside), hn::Set(kPixel, static_cast<int32_t>(stride)));
 }
 
 // By hand, since pixels are not aligned and Highway's gathers want them to be.
@@ -104,8 +104,8 @@ void WarpRows(const Image& in, const Affine& m, int32_t fill, const Image& out) 
                 kPixel, made.data());
       // What spills past a pixel or a row is overwritten by the next, or lands in the slack.
       uint8_t* target = out.At(row, column);
-      const ptrdiff_t step = out.channels;
-      for (int i = 0; i < lanes; ++i) std::memcpy(target + i * step, &made[i], 4);
+      const ptrdiff_t stride = out.channels;
+      for (int i = 0; i < lanes; ++i) std::memcpy(target + i * stride, &made[i], 4);
     }
   }
 }

@@ -75,9 +75,9 @@ class StoredArray {
   Mapping mapping_;
 };
 
-class LoadedPicture : public Picture {
+class LoadedImage : public LazyImage {
  public:
-  explicit LoadedPicture(const Image& image) : image_(image) {}
+  explicit LoadedImage(const Image& image) : image_(image) {}
   Size size() const override { return image_.size(); }
   int channels() const override { return image_.channels; }
   Image Read(const Box& box) override { return image_.Crop(box); }
@@ -123,8 +123,8 @@ class ArraySource : public Source {
                       i == image_ ? reinterpret_cast<std::byte*>(image.data) : out[i]);
     }
     workspace.trace.Lap(kReadStage);
-    LoadedPicture picture(image);
-    if (pipeline_) pipeline_->Run(picture, key, workspace.arena, workspace.trace, out[image_]);
+    LoadedImage lazy_image(image);
+    if (pipeline_) pipeline_->Run(lazy_image, key, workspace.arena, workspace.trace, out[image_]);
   }
 
   void WillNeed(uint64_t item, const Workspace& workspace) override {

@@ -29,7 +29,7 @@ class BatchFiller {
     virtual ~Observer() = default;
     virtual void Working(uint32_t row) = 0;
     // The row is whole, and holds the sample `index`.
-    virtual void Label(uint32_t row, uint64_t index) = 0;
+    virtual void RecordRow(uint32_t row, uint64_t index) = 0;
   };
 
   // As Dataset's.
@@ -39,32 +39,33 @@ class BatchFiller {
   const Dataset& dataset() const { return dataset_; }
   const Fields& fields() const { return fields_; }
   const BatchLayout& layout() const { return layout_; }
-  bool mixes() const { return mixer_ != nullptr; }
+  bool blends() const { return blender_ != nullptr; }
 
   void Fill(const RowRange& range, std::byte* slot, Workspace& workspace, Observer& observer);
 
  private:
   // One row as the source gives it.
-  struct Unmixed {
+  struct Unblended {
     std::vector<std::byte> bytes;
     std::vector<std::byte*> fields;
     int64_t label;
   };
 
   void PointAt(std::byte* slot, uint32_t rows, uint32_t row);
-  uint64_t LoadUnmixed(const Key& key, Unmixed& row, Workspace& workspace);
-  void FillMixed(const RowRange& range, std::byte* slot, Workspace& workspace, Observer& observer);
+  uint64_t LoadUnblended(const Key& key, Unblended& row, Workspace& workspace);
+  void FillBlended(const RowRange& range, std::byte* slot, Workspace& workspace,
+                   Observer& observer);
 
   Dataset dataset_;
   Fields fields_;
   BatchLayout layout_;
   std::vector<std::byte*> out_;
 
-  const Pipeline* mixer_ = nullptr;
+  const Pipeline* blender_ = nullptr;
   size_t image_ = 0;
   size_t label_ = 0;
-  BatchLayout unmixed_layout_;
-  std::array<Unmixed, 2> unmixed_{};
+  BatchLayout unblended_layout_;
+  std::array<Unblended, 2> unblended_{};
 };
 
 }  // namespace seedfeed

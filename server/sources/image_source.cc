@@ -17,9 +17,9 @@ Pipeline MakePipeline(const proto::Source& spec, const proto::Catalog& catalog) 
   return {spec.transform(), first, 3, catalog.class_count()};
 }
 
-class CachedPicture : public Picture {
+class CachedImage : public LazyImage {
  public:
-  CachedPicture(const Image& whole, Arena& arena) : whole_(whole), arena_(arena) {}
+  CachedImage(const Image& whole, Arena& arena) : whole_(whole), arena_(arena) {}
   Size size() const override { return whole_.size(); }
   int channels() const override { return whole_.channels; }
   Image Read(const Box& box) override { return Peek(box).Copy(arena_); }
@@ -90,7 +90,7 @@ std::optional<Image> ImageSource::FetchWhole(const Stored& stored, Workspace& wo
   std::optional<ImageCache::Name> name;
   if (cache != nullptr) {
     const std::optional<Image> found = cache->Find(name.emplace(stored.file, stored.offset, exif_));
-    ++(found ? trace.tally.cache_hits : trace.tally.cache_misses);
+    ++(found ? trace.stats.cache_hits : trace.stats.cache_misses);
     trace.Lap(kReadStage);
     if (found) return found;
   }
@@ -117,9 +117,9 @@ void ImageSource::Load(uint64_t item, const Key& key, std::span<std::byte* const
   const Stored stored = Find(item);
   const std::optional<Image> whole = FetchWhole(stored, workspace);
   workspace.trace.Lap(kDecodeStage);
-  CachedPicture cached(whole.value_or(Image()), workspace.arena);
-  Picture& picture = whole ? static_cast<Picture&>(cached) : decoder_;
-  pipeline_.Run(picture, key, workspace.arena, workspace.trace, out[0]);
+  CachedImage cached(whole.value_or(Image()), workspace.arena);
+  LazyImage& lazy_image = whole ? static_cast<LazyImage&>(cached) : decoder_;
+  pipeline_.Run(lazy_image, key, workspace.arena, workspace.trace, out[0]);
   if (out.size() > 1) std::memcpy(out[1], &stored.label, sizeof stored.label);
 }
 

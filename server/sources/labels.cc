@@ -10,19 +10,19 @@ namespace seedfeed {
 Labels::Labels(const google::protobuf::RepeatedPtrField<std::string>& classes)
     : given_(!classes.empty()) {
   for (const std::string& name : classes) {
-    if (!stand_ins_.emplace(name, stand_ins_.size()).second) Fail("classes has '{}' twice", name);
+    if (!ids_.emplace(name, ids_.size()).second) Fail("classes has '{}' twice", name);
   }
 }
 
 int64_t Labels::Add(std::string_view text) {
-  if (const auto found = stand_ins_.find(text); found != stand_ins_.end()) return found->second;
+  if (const auto found = ids_.find(text); found != ids_.end()) return found->second;
   if (given_) Fail("the label '{}' is not in classes", text);
-  return stand_ins_.emplace(text, stand_ins_.size()).first->second;
+  return ids_.emplace(text, ids_.size()).first->second;
 }
 
 std::vector<int64_t> Labels::Finish(proto::Catalog& catalog, Hash& hash) const {
-  std::vector<int64_t> numbers(stand_ins_.size());
-  const bool integers = !given_ && std::ranges::all_of(stand_ins_, [&](const auto& entry) {
+  std::vector<int64_t> numbers(ids_.size());
+  const bool integers = !given_ && std::ranges::all_of(ids_, [&](const auto& entry) {
     int64_t& number = numbers[entry.second];
     std::from_chars(entry.first.data(), entry.first.data() + entry.first.size(), number);
     return std::to_string(number) == entry.first;
@@ -32,9 +32,9 @@ std::vector<int64_t> Labels::Finish(proto::Catalog& catalog, Hash& hash) const {
     return text.ends_with(".0") && text.find_first_not_of("-0123456789") == text.size() - 2;
   };
   // As pandas writes integers that once had a gap among them. As text, 10.0 would come before 2.0.
-  if (!given_ && !integers && std::ranges::all_of(stand_ins_, whole_with_point)) {
+  if (!given_ && !integers && std::ranges::all_of(ids_, whole_with_point)) {
     Fail("labels such as '{}' may be numbers or names; write them as integers, or list the classes",
-         stand_ins_.begin()->first);
+         ids_.begin()->first);
   }
   std::vector<std::string> classes;
   if (integers) {
@@ -45,11 +45,11 @@ std::vector<int64_t> Labels::Finish(proto::Catalog& catalog, Hash& hash) const {
       classes.push_back(std::to_string(i));
     }
   } else {
-    classes.resize(stand_ins_.size());
+    classes.resize(ids_.size());
     int64_t place = 0;
-    for (const auto& [text, stand_in] : stand_ins_) {
-      numbers[stand_in] = given_ ? stand_in : place++;
-      classes[numbers[stand_in]] = text;
+    for (const auto& [text, id] : ids_) {
+      numbers[id] = given_ ? id : place++;
+      classes[numbers[id]] = text;
     }
   }
   for (std::string& name : classes) {

@@ -24,7 +24,7 @@ class Labels {
 
  private:
   bool given_;
-  std::map<std::string, int64_t, std::less<>> stand_ins_;
+  std::map<std::string, int64_t, std::less<>> ids_;
 };
 
 }  // namespace seedfeed

@@ -27,8 +27,8 @@ std::string DescribeField(const proto::Field& field) {
                      field.channels_last() ? " with channels last" : "");
 }
 
-std::string_view MixingOf(const Source& source) {
-  return source.pipeline() != nullptr ? source.pipeline()->mixing() : std::string_view();
+std::string_view BlendSpecOf(const Source& source) {
+  return source.pipeline() != nullptr ? source.pipeline()->blend_spec() : std::string_view();
 }
 
 class MixSource : public Source {
@@ -46,7 +46,7 @@ class MixSource : public Source {
       part.layout = BatchLayout(part.source->fields());
       part.places.assign(part.layout.fields().size(), SIZE_MAX);
       part.out.resize(part.places.size());
-      if (MixingOf(*part.source) != MixingOf(*parts_[0].source)) {
+      if (BlendSpecOf(*part.source) != BlendSpecOf(*parts_[0].source)) {
         Fail("the sources of a Mix must all have the same MixUp and CutMix");
       }
     }

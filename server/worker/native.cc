@@ -4,18 +4,16 @@
 #include <sys/resource.h>
 
 #include "common/ipc/process.h"
+#include "common/ipc/worker_link.h"
 #include "server/cache/image_cache.h"
 #include "server/sources/batch_filler.h"
-#include "server/worker/link.h"
 
 namespace seedfeed {
 namespace {
 
-BatchFiller& FillerOf(WorkerLink::Job& job) {
+BatchFiller& FillerOf(WorkerLink::AttachedJob& job) {
   if (!job.context) {
-    proto::Open open;
-    open.ParseFromString(job.open);
-    job.context = std::make_shared<BatchFiller>(open, job.segments);
+    job.context = std::make_shared<BatchFiller>(job.open, job.segments);
     job.segments.clear();
   }
   return *static_cast<BatchFiller*>(job.context.get());
@@ -51,7 +49,7 @@ class NativeWorker : BatchFiller::Observer {
 
  private:
   void Working(uint32_t row) override { link_.Working(row); }
-  void Label(uint32_t row, uint64_t index) override { link_.Label(filling_, row, index); }
+  void RecordRow(uint32_t row, uint64_t index) override { link_.RecordRow(filling_, row, index); }
 
   // Returns the batch's size.
   uint64_t Do(const WorkerLink::Task& task) {
@@ -60,7 +58,7 @@ class NativeWorker : BatchFiller::Observer {
     const uint64_t bytes = filler.layout().Bytes(record.batch_rows);
     std::byte* slot = link_.Slot(bytes).data();
     // The shelf's copy comes first, since a client may write to its own at any time.
-    filling_ = record.sharing == Sharing::kAlone ? slot : link_.ShelfSlot(bytes).data();
+    filling_ = record.sharing == Sharing::kAlone ? slot : link_.BatchCacheSlot(bytes).data();
     link_.trace().Lap(kHandOverStage);
     for (const Sample& sample : task.to_read_ahead) {
       filler.dataset().WillNeed(sample.index, workspace_);
@@ -73,7 +71,7 @@ class NativeWorker : BatchFiller::Observer {
     if (filling_ != slot) CopyRows(record, filler.layout(), filling_, slot);
     rusage usage{};
     getrusage(RUSAGE_THREAD, &usage);
-    link_.trace().tally.blocks_read = usage.ru_inblock - std::exchange(blocks_, usage.ru_inblock);
+    link_.trace().stats.blocks_read = usage.ru_inblock - std::exchange(blocks_, usage.ru_inblock);
     return bytes;
   }
 

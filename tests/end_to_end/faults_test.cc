@@ -1,7 +1,7 @@
 #include <random>
 #include <set>
 
-#include "client/cpp/opening.h"
+#include "client/cpp/open_request.h"
 #include "common/base/job.h"
 #include "common/ipc/handshake.h"
 #include "fixture.h"
@@ -124,7 +124,7 @@ class RawClient {
     proto::ToDaemon request;
     *request.mutable_scan() = job.source();
     const Fds index = Call(request);
-    *request.mutable_open() = MakeOpening(job, reply.catalog().samples()).open;
+    *request.mutable_open() = MakeOpenRequest(job, reply.catalog().samples()).open;
     *request.mutable_open()->mutable_catalog() = reply.catalog();
     return Call(request, index);
   }

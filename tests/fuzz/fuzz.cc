@@ -11,7 +11,7 @@
 #include "common/base/text.h"
 #include "common/stream/progress.h"
 #include "server/codecs/decoder.h"
-#include "server/coordinator/job.h"
+#include "server/coordinator/open_job.h"
 #include "server/formats/csv.h"
 #include "server/formats/npy.h"
 #include "server/ops/pipeline.h"
@@ -28,7 +28,7 @@ void Require(bool condition) {
   if (!condition) std::abort();
 }
 
-class Noise : public Picture {
+class Noise : public LazyImage {
  public:
   explicit Noise(Arena& arena) : arena_(arena) {}
   Size size() const override { return {13, 21}; }
@@ -45,17 +45,17 @@ class Noise : public Picture {
 
 void RunOps(const proto::Source& source, uint64_t seed) {
   Arena arena;
-  Noise picture(arena);
-  const Pipeline pipeline(source.transform(), picture.size(), 3, 5);
+  Noise lazy_image(arena);
+  const Pipeline pipeline(source.transform(), lazy_image.size(), 3, 5);
   const Output& output = pipeline.output();
   std::vector<std::byte> row(SizeOf(pipeline.row_dtype()) * output.values());
   std::vector<std::byte> out(SizeOf(output.dtype) * output.values());
   Trace trace;
-  pipeline.Run(picture, {.seed = seed}, arena, trace, row.data());
-  if (!output.mixed) return;
+  pipeline.Run(lazy_image, {.seed = seed}, arena, trace, row.data());
+  if (!output.blended) return;
   const Blend blend = pipeline.ChooseBlend({.seed = seed}, trace);
   Require(blend.share >= 0 && blend.share <= 1);
-  pipeline.Mix(blend, row.data(), row.data(), arena, out.data());
+  pipeline.BlendRows(blend, row.data(), row.data(), arena, out.data());
 }
 
 void Exercise(const proto::Job& job) {
@@ -70,7 +70,7 @@ void Exercise(const proto::Job& job) {
   for (const proto::Source& part : job.source().mix().sources()) RunOps(part, job.seed());
 }
 
-// A coordinator's Job, over a pool whose one worker never comes.
+// A coordinator's OpenJob, over a pool whose one worker never comes.
 class Stage : Launcher {
  public:
   Stage() {
@@ -83,8 +83,8 @@ class Stage : Launcher {
 
   // Opens the job, lets `act` at the client's descriptors, and has the coordinator read the ring.
   void Play(const proto::Open& open, const std::function<void(const Fds&)>& act) {
-    Account account;
-    Job job(commons_, pool_, open, {index_}, account, [](const std::string&) {});
+    JobStats job_stats;
+    OpenJob job(resources_, pool_, open, {index_}, job_stats, [](const std::string&) {});
     proto::Opened opened;
     act(job.Announce(opened));
     loop_.Poll();
@@ -100,7 +100,7 @@ class Stage : Launcher {
   EventLoop loop_;
   Children children_{loop_};
   WorkerPool pool_{loop_, children_, *this, 1, 1};
-  Commons commons_{loop_};
+  DaemonResources resources_{loop_};
   SharedFd index_;
 };
 

@@ -14,7 +14,7 @@
 namespace seedfeed {
 namespace {
 
-class Painted : public Picture {
+class Painted : public LazyImage {
  public:
   Painted(testing::Pixels pixels, Arena& arena) : pixels_(std::move(pixels)), arena_(arena) {}
   Size size() const override { return {pixels_.height, pixels_.width}; }
@@ -52,10 +52,10 @@ std::vector<std::byte> RunPipeline(const std::string& ops, const testing::Pixels
   std::vector<std::byte> out(SizeOf(output.dtype) * output.channels * output.size.height *
                              output.size.width);
   Arena arena;
-  Painted picture(pixels, arena);
+  Painted lazy_image(pixels, arena);
   Trace trace;
-  pipeline.Run(picture, {.index = index}, arena, trace, out.data());
-  if (asked != nullptr) *asked = picture.asked;
+  pipeline.Run(lazy_image, {.index = index}, arena, trace, out.data());
+  if (asked != nullptr) *asked = lazy_image.asked;
   return out;
 }
 

@@ -6,7 +6,8 @@
 namespace seedfeed {
 
 void BindStream(nanobind::module_& module);
-void BindFeed(nanobind::module_& module);
+void BindDaemonClient(nanobind::module_& module);
 void BindSeeding(nanobind::module_& module);
+void BindWorker(nanobind::module_& module);
 
 }  // namespace seedfeed

@@ -6,7 +6,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "client/cpp/opening.h"
+#include "client/cpp/open_request.h"
 #include "client/python/binding/binding.h"
 #include "common/base/job.h"
 #include "common/base/json.h"

@@ -1,4 +1,4 @@
-#include "server/worker/link.h"
+#include "common/ipc/worker_link.h"
 
 #include <fstream>
 
@@ -17,16 +17,16 @@ WorkerLink::WorkerLink(const Fds& fds)
 void WorkerLink::ReadSocket() {
   proto::ToWorker message;
   while (const std::optional<Fds> fds = wire_.Receive(message)) {
-    Job& job = jobs_[message.add_job().job()];
-    job.open = message.add_job().open();
+    AttachedJob& job = jobs_[message.add_job().job()];
+    job.open = std::move(*message.mutable_add_job()->mutable_open());
     job.slot_bytes = message.add_job().slot_bytes();
     job.slots.segment = fds->at(0);
-    if (message.add_job().shelf()) job.shelf.segment = fds->at(1);
-    job.segments.assign(fds->begin() + (job.shelf.segment ? 2 : 1), fds->end());
+    if (message.add_job().batch_cache()) job.batch_cache.segment = fds->at(1);
+    job.segments.assign(fds->begin() + (job.batch_cache.segment ? 2 : 1), fds->end());
   }
 }
 
-WorkerLink::Job& WorkerLink::FirstJob() {
+WorkerLink::AttachedJob& WorkerLink::FirstJob() {
   while (jobs_.empty()) {
     if (wire_.Wait(-1)) ReadSocket();
   }
@@ -39,7 +39,7 @@ const WorkerLink::Task& WorkerLink::Next() {
     if (record == nullptr) {
       if (!duplex_.MaySleep()) continue;
       if (wire_.Wait(-1, duplex_.doorbell())) ReadSocket();
-      duplex_.Hush();
+      duplex_.ClearDoorbell();
       continue;
     }
     const auto head = record->head<TaskRecord>();
@@ -63,7 +63,7 @@ void WorkerLink::Working(uint32_t row) {
   duplex_.worker().task_and_row.store(task_.record.task << 32 | row, std::memory_order_relaxed);
 }
 
-const Mapping& WorkerLink::Map(Job::Slots& slots, uint64_t slot, uint64_t bytes) const {
+const Mapping& WorkerLink::Map(AttachedJob::Slots& slots, uint64_t slot, uint64_t bytes) const {
   if (slots.mapped.size() <= slot) slots.mapped.resize(slot + 1);
   if (slots.mapped[slot].size() < bytes) {
     Limits::Get().batch_bytes.Check("the size of a batch", bytes);
@@ -78,21 +78,21 @@ const Mapping& WorkerLink::Slot(uint64_t bytes) {
   return Map(task_.job->slots, task_.record.slot, bytes);
 }
 
-const Mapping& WorkerLink::ShelfSlot(uint64_t bytes) {
-  return Map(task_.job->shelf, task_.record.shelf_slot, bytes);
+const Mapping& WorkerLink::BatchCacheSlot(uint64_t bytes) {
+  return Map(task_.job->batch_cache, task_.record.cache_slot, bytes);
 }
 
-void WorkerLink::Label(std::byte* slot, uint32_t row, uint64_t index) {
+void WorkerLink::RecordRow(std::byte* slot, uint32_t row, uint64_t index) {
   const TaskRecord& record = task_.record;
   const bool substitute = index != task_.samples[row - record.first_row].index;
-  if (substitute) ++trace_.tally.substitutes;
+  if (substitute) ++trace_.stats.substitutes;
   std::memcpy(slot + row * sizeof index, &index, sizeof index);
   slot[ValidOffset(record.batch_rows) + row] = std::byte{row < record.valid_rows && !substitute};
 }
 
 void WorkerLink::Finish(Outcome outcome, uint64_t bytes, std::string_view error) {
   trace_.Lap(kHandOverStage);
-  const DoneRecord done{task_.record.task, bytes, trace_.tally, outcome, 0};
+  const DoneRecord done{task_.record.task, bytes, trace_.stats, outcome, 0};
   if (!duplex_.Send(done, std::span<const char>(error.substr(0, kMaxErrorBytes)))) {
     seedfeed::Fail("the coordinator sent more tasks than it left room to answer");
   }

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from seedfeed import _collate, _core, _link, _shipping
+from seedfeed import _collate, _core, _shipping
 from seedfeed._fetch import Fetcher, WorkerInfo, set_worker_info
 from seedfeed._seeding import Seeder
 from seedfeed._torch import HAVE_TORCH, Tensor, torch
@@ -25,7 +25,7 @@ def _stack_privately(batch: Any, *, collate_fn_map: Any = None) -> Tensor:
 
 
 class _Worker:
-    def __init__(self, link: _link.Link, number: int) -> None:
+    def __init__(self, link: _core.Link, number: int) -> None:
         self._link = link
         self._prefetch = 1
         self._writer = SlotWriter(lambda size: link.slot(size, self._prefetch))
@@ -71,7 +71,7 @@ class _Worker:
             link.succeed(indices, size)
 
 
-def _become_worker(order: _link.Order, coordinator: int) -> NoReturn:
+def _become_worker(order: _core.Order, coordinator: int) -> NoReturn:
     try:
         go_between = os.getpid()
         # Orphaned at once, it becomes the child of the coordinator, a subreaper.
@@ -80,9 +80,9 @@ def _become_worker(order: _link.Order, coordinator: int) -> NoReturn:
                 time.sleep(0.0005)
             if HAVE_TORCH:
                 torch.set_num_threads(1)  # Again, since LLVM's OpenMP forgets it in a fork.
-            link = _link.Link(order, coordinator)
+            link = _core.Link(order, coordinator)
             faulthandler.enable(link.stack_fd, all_threads=False)
-            faulthandler.register(_link.STACK_SIGNAL, link.stack_fd, all_threads=False)
+            faulthandler.register(_core.STACK_SIGNAL, link.stack_fd, all_threads=False)
             _Worker(link, order.number).serve()
         os._exit(0)
     except BaseException:
@@ -92,7 +92,7 @@ def _become_worker(order: _link.Order, coordinator: int) -> NoReturn:
 
 def main(*modules: str) -> None:
     coordinator = os.getppid()
-    template = _link.Template()
+    template = _core.Template()
     if HAVE_TORCH:
         torch.set_num_threads(1)
         _collate.registry()[Tensor] = _stack_privately

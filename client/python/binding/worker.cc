@@ -1,6 +1,4 @@
-// seedfeed._link: a Python worker's end of the rings. _link.pyi describes it.
-#include "server/worker/link.h"
-
+// Binds a Python worker's end of the rings, and its template's end of the socket.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
@@ -8,8 +6,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "client/python/binding/binding.h"
 #include "common/base/limits.h"
 #include "common/ipc/process.h"
+#include "common/ipc/worker_link.h"
 #include "proto/worker.pb.h"
 
 namespace seedfeed {
@@ -18,16 +18,16 @@ namespace {
 namespace nb = nanobind;
 
 // The template's side: what the coordinator sent for the next worker.
-struct ForkOrder {
+struct ForkRequest {
   uint32_t number;
   Fds fds;
 };
 
-std::optional<ForkOrder> AwaitOrder(Wire& wire) {
+std::optional<ForkRequest> AwaitForkRequest(Wire& wire) {
   try {
     proto::ToWorker message;
     Fds fds = wire.Await(message);
-    return ForkOrder{message.fork(), std::move(fds)};
+    return ForkRequest{message.fork(), std::move(fds)};
   } catch (const Disconnected&) {
     return std::nullopt;
   }
@@ -46,7 +46,7 @@ decltype(auto) OrLeave(const Action& action) {
 
 class Link {
  public:
-  Link(const ForkOrder& order, pid_t coordinator) : link_(order.fds), stack_(order.fds.back()) {
+  Link(const ForkRequest& order, pid_t coordinator) : link_(order.fds), stack_(order.fds.back()) {
     setpgid(0, 0);
     DieWith(coordinator);
     link_.Working(kSettingUp);
@@ -86,7 +86,7 @@ class Link {
 
   void Succeed(const std::vector<uint64_t>& indices, uint64_t bytes) {
     std::byte* slot = link_.Slot(bytes).data();
-    for (uint32_t row = 0; row < indices.size(); ++row) link_.Label(slot, row, indices[row]);
+    for (uint32_t row = 0; row < indices.size(); ++row) link_.RecordRow(slot, row, indices[row]);
     link_.Succeed(bytes);
   }
 
@@ -98,23 +98,19 @@ class Link {
 };
 
 }  // namespace
-}  // namespace seedfeed
 
-NB_MODULE(_link, module) {  // NOLINT(performance-unnecessary-value-param)
-  namespace nb = nanobind;
-  using seedfeed::Link;
-  nb::set_leak_warnings(false);
-  module.attr("STACK_SIGNAL") = seedfeed::kStackSignal;
-  nb::class_<seedfeed::ForkOrder>(module, "Order").def_ro("number", &seedfeed::ForkOrder::number);
-  nb::class_<seedfeed::Wire>(module, "Template")
+void BindWorker(nb::module_& module) {
+  module.attr("STACK_SIGNAL") = kStackSignal;
+  nb::class_<ForkRequest>(module, "Order").def_ro("number", &ForkRequest::number);
+  nb::class_<Wire>(module, "Template")
       .def("__init__",
-           [](seedfeed::Wire* self) {
-             seedfeed::DieWith(getppid());
-             new (self) seedfeed::Wire(seedfeed::PassedFd(0));
+           [](Wire* self) {
+             DieWith(getppid());
+             new (self) Wire(PassedFd(0));
            })
-      .def("await_order", seedfeed::AwaitOrder);
+      .def("await_order", AwaitForkRequest);
   nb::class_<Link>(module, "Link")
-      .def(nb::init<const seedfeed::ForkOrder&, pid_t>())
+      .def(nb::init<const ForkRequest&, pid_t>())
       .def_prop_ro("stack_fd", &Link::stack_fd)
       .def("dataset_fd", &Link::DatasetFd)
       .def("next", &Link::Next)
@@ -123,3 +119,5 @@ NB_MODULE(_link, module) {  // NOLINT(performance-unnecessary-value-param)
       .def("succeed", &Link::Succeed)
       .def("fail", &Link::Fail);
 }
+
+}  // namespace seedfeed

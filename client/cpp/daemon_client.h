@@ -20,7 +20,7 @@ struct Index {
   SharedFd segment;
 };
 
-struct Opening {
+struct OpenRequest {
   proto::Open open;
   Fds fds;
 };
@@ -41,7 +41,7 @@ class BadBatch : public Error {
 
 // Asks a daemon for batches. It remembers what it has asked for, so that when the daemon dies it
 // finds or starts another and asks again. For one thread at a time.
-class Feed {
+class DaemonClient {
  public:
   using Ticket = uint64_t;
 
@@ -52,13 +52,13 @@ class Feed {
     bool urgent = false;
   };
 
-  explicit Feed(Endpoint endpoint);
-  Feed(const Feed&) = delete;
+  explicit DaemonClient(Endpoint endpoint);
+  DaemonClient(const DaemonClient&) = delete;
 
   Index Scan(const proto::Source& source);
 
   // Starts a job in place of the last. Tickets stay good.
-  void Open(Opening opening);
+  void Open(OpenRequest request);
   uint32_t prefetch() const { return prefetch_; }
   const BatchLayout& layout() const { return layout_; }
 
@@ -69,7 +69,7 @@ class Feed {
   // Sends what has been submitted or dropped. Poll does so too.
   void Flush();
 
-  // With this feed's job, or with all the daemon's.
+  // With this client's job, or with all the daemon's.
   proto::Status Status(bool all_jobs = false);
   uint32_t daemon_restarts() const { return daemon_restarts_; }
 
@@ -102,7 +102,7 @@ class Feed {
   std::deque<Entry>::iterator Find(Ticket ticket);
 
   Endpoint endpoint_;
-  Birthplace birthplace_;
+  ForkDetector fork_detector_;
   std::optional<proto::ToDaemon> open_;
   Fds open_fds_;
   uint32_t prefetch_ = 0;
@@ -111,9 +111,9 @@ class Feed {
   std::optional<Channel> channel_;
   std::optional<Connection> connection_;  // Ends first, and with it all writing to the slots.
   bool has_connected_ = false;
-  Meter meter_;
+  TrainerMeter meter_;
   uint32_t daemon_restarts_ = 0;
-  int fruitless_losses_ = 0;
+  int deaths_since_delivery_ = 0;
 
   std::deque<Entry> entries_;
   Ticket next_ticket_ = 1;

@@ -1,4 +1,4 @@
-#include "client/cpp/opening.h"
+#include "client/cpp/open_request.h"
 
 #include "common/base/fail.h"
 #include "common/base/hash.h"
@@ -20,7 +20,7 @@ uint64_t CountSamples(const proto::Job& job, const Index& index) {
   return job.subset().empty() ? index.catalog.samples() : job.subset().size();
 }
 
-Opening MakeOpening(const proto::Job& job, uint64_t samples) {
+OpenRequest MakeOpenRequest(const proto::Job& job, uint64_t samples) {
   proto::Open open;
   *open.mutable_job() = job;
   open.mutable_job()->clear_subset();
@@ -29,21 +29,21 @@ Opening MakeOpening(const proto::Job& job, uint64_t samples) {
   return {std::move(open), {}};
 }
 
-Opening MakeOpening(const proto::Job& job, const Index& index) {
-  Opening opening = MakeOpening(job, CountSamples(job, index));
-  *opening.open.mutable_catalog() = index.catalog;
-  for (const uint64_t size : MixSizes(job, index)) opening.open.add_mix_sizes(size);
-  opening.fds = {index.segment};
-  if (job.subset().empty()) return opening;
+OpenRequest MakeOpenRequest(const proto::Job& job, const Index& index) {
+  OpenRequest request = MakeOpenRequest(job, CountSamples(job, index));
+  *request.open.mutable_catalog() = index.catalog;
+  for (const uint64_t size : MixSizes(job, index)) request.open.add_mix_sizes(size);
+  request.fds = {index.segment};
+  if (job.subset().empty()) return request;
   for (const uint64_t item : job.subset()) {
     if (item >= index.catalog.samples()) {
       Fail("the subset has index {}, but the source has {} samples", item, index.catalog.samples());
     }
   }
   const auto items = std::as_bytes(std::span(job.subset().data(), job.subset().size()));
-  opening.open.set_subset_hash(Hash().Bytes(items.data(), items.size()).value());
-  opening.fds.push_back(MakeConstantSegment("seedfeed-subset", std::span(&items, 1)));
-  return opening;
+  request.open.set_subset_hash(Hash().Bytes(items.data(), items.size()).value());
+  request.fds.push_back(MakeConstantSegment("seedfeed-subset", std::span(&items, 1)));
+  return request;
 }
 
 Plan MakePlan(const proto::Job& job, const Index& index) {

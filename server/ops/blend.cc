@@ -9,20 +9,20 @@
 namespace seedfeed {
 namespace {
 
-class BatchMix : public Op {
+class RowBlend : public Op {
  public:
-  BatchMix(const proto::BatchMix& spec, bool cut) : spec_(spec), cut_(cut) {
+  RowBlend(const proto::RowBlend& spec, bool cut) : spec_(spec), cut_(cut) {
     if (!(spec.alpha() >= 1e-6 && spec.alpha() <= 1e6)) {
       Fail("alpha must be from 1e-6 to 1e6, not {}", spec.alpha());
     }
   }
 
   void Describe(Output& output) override {
-    RequireUnmixed(output);
+    RequireUnblended(output);
     if (!cut_ && !output.floating()) Fail("it works on floats; put Normalize or ToDtype before it");
     if (spec_.has_num_classes()) output.classes = std::max(spec_.num_classes(), 0);
     if (output.classes == 0) Fail("it needs a positive num_classes");
-    output.mixed = true;
+    output.blended = true;
   }
 
   void Apply(Canvas& canvas, Draws& draws) const override {
@@ -47,14 +47,14 @@ class BatchMix : public Op {
   }
 
  private:
-  proto::BatchMix spec_;
+  proto::RowBlend spec_;
   bool cut_;
 };
 
 }  // namespace
 
-std::unique_ptr<Op> MakeOp(const proto::BatchMix& spec, bool cut) {
-  return std::make_unique<BatchMix>(spec, cut);
+std::unique_ptr<Op> MakeOp(const proto::RowBlend& spec, bool cut) {
+  return std::make_unique<RowBlend>(spec, cut);
 }
 
 }  // namespace seedfeed

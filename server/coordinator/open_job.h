@@ -6,23 +6,23 @@
 #include <optional>
 
 #include "common/stream/plan.h"
+#include "server/coordinator/batch_cache.h"
 #include "server/coordinator/report.h"
-#include "server/coordinator/shelf.h"
 #include "server/coordinator/worker_pool.h"
 #include "server/sources/batch_filler.h"
 
 namespace seedfeed {
 
 // What the jobs of one daemon have in common.
-struct Commons {
+struct DaemonResources {
   EventLoop& loop;
-  Shelves shelves = {};
+  BatchCaches batch_caches = {};
   uint64_t prefetch_bytes = 0;
 };
 
 // One client's open job: its rings and slots, and the batches that it has asked for.
 // All that comes from the client is untrusted.
-class Job : public WorkerPool::Customer {
+class OpenJob : public WorkerPool::JobDelegate {
  public:
   // Must not destroy the job before it returns.
   using OnFault = std::function<void(const std::string&)>;
@@ -30,24 +30,24 @@ class Job : public WorkerPool::Customer {
   // The most samples that a native job lists for a task: its own, and those to read ahead.
   static constexpr uint32_t kMaxTaskSamples = 3 * Scheduler::kMaxTaskRows;
 
-  // It adds what it does to `account`. Throws if the job is refused.
-  Job(Commons& commons, WorkerPool& pool, const proto::Open& open, Fds segments, Account& account,
-      OnFault on_fault);
-  Job(const Job&) = delete;
-  ~Job() override;
+  // It adds what it does to `job_stats`. Throws if the job is refused.
+  OpenJob(DaemonResources& resources, WorkerPool& pool, const proto::Open& open, Fds segments,
+          JobStats& job_stats, OnFault on_fault);
+  OpenJob(const OpenJob&) = delete;
+  ~OpenJob() override;
 
   // The answer to the Open, and its descriptors. Once only.
   Fds Announce(proto::Opened& opened);
 
   const TrainerStatus& trainer() const { return duplex_->trainer(); }
 
-  Fds Introduce(proto::AddJob& message) const override;
+  Fds AttachJob(proto::AddJob& message) const override;
   std::shared_ptr<void> Describe(BatchId batch, TaskRecord& record,
                                  std::vector<Sample>& samples) override;
   std::string Name(BatchId batch, uint32_t row) const override;
   void Complete(BatchId batch, bool whole) override;
   void Deliver(BatchId batch, const Scheduler::Result& result) override;
-  void Charge(const Tally& tally) override;
+  void AddStats(const TaskStats& stats) override;
   void Abort(const std::string& fault) override;
 
  private:
@@ -55,8 +55,8 @@ class Job : public WorkerPool::Customer {
     RequestRecord request;
     std::vector<Sample> samples;
     Sharing sharing = Sharing::kAlone;
-    std::shared_ptr<Shelf::Entry> shelved = {};
-    std::shared_ptr<Shelf::Waiter> waiter = {};
+    std::shared_ptr<BatchCache::Entry> cached = {};
+    std::shared_ptr<BatchCache::Waiter> waiter = {};
   };
 
   // So many tasks must pass with no read from storage before reading ahead stops.
@@ -68,9 +68,9 @@ class Job : public WorkerPool::Customer {
   void ReadRequests();
   void Accept(const Record& record);
 
-  Commons& commons_;
+  DaemonResources& resources_;
   WorkerPool& pool_;
-  Account& account_;
+  JobStats& job_stats_;
   proto::Open open_;
   Fds segments_;
   OnFault on_fault_;
@@ -83,7 +83,7 @@ class Job : public WorkerPool::Customer {
   std::optional<Duplex> duplex_;
   std::map<BatchId, Batch> batches_;
   std::vector<bool> slot_taken_;
-  std::shared_ptr<Shelf> shelf_;
+  std::shared_ptr<BatchCache> batch_cache_;
   std::deque<Sample> to_read_ahead_;
   int cold_tasks_left_ = kColdTasks;
   EventLoop::Subscription listening_;

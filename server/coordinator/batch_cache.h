@@ -14,7 +14,7 @@ namespace seedfeed {
 // The recent batches of jobs that are the same but for their seed, so that when several ask for one
 // batch, it is made once and copied to each. No client maps a shelf, and nobody waits for room on
 // it: a batch that finds none, or is asked for too late, is simply made again.
-class Shelf {
+class BatchCache {
  public:
   using Key = std::pair<uint64_t, uint64_t>;
   using Waiter = std::function<void()>;
@@ -32,10 +32,10 @@ class Shelf {
     std::vector<std::weak_ptr<Waiter>> waiters = {};
   };
 
-  // Its slots count in `bytes_in_use`, which all shelves share.
-  Shelf(uint64_t slot_bytes, uint64_t& bytes_in_use);
-  Shelf(const Shelf&) = delete;
-  ~Shelf() { bytes_in_use_ -= entries_.size() * slot_bytes_; }
+  // Its slots count in `bytes_in_use`, which all batch_caches share.
+  BatchCache(uint64_t slot_bytes, uint64_t& bytes_in_use);
+  BatchCache(const BatchCache&) = delete;
+  ~BatchCache() { bytes_in_use_ -= entries_.size() * slot_bytes_; }
 
   const SharedFd& segment() const { return segment_; }
 
@@ -61,13 +61,13 @@ class Shelf {
   uint64_t started_ = 0;
 };
 
-class Shelves {
+class BatchCaches {
  public:
-  std::shared_ptr<Shelf> For(const std::string& job, uint64_t slot_bytes);
+  std::shared_ptr<BatchCache> For(const std::string& job, uint64_t slot_bytes);
   uint64_t bytes() const { return bytes_; }
 
  private:
-  std::map<std::string, std::weak_ptr<Shelf>> shelves_;
+  std::map<std::string, std::weak_ptr<BatchCache>> caches_;
   uint64_t bytes_ = 0;
 };
 

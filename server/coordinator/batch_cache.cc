@@ -1,4 +1,4 @@
-#include "server/coordinator/shelf.h"
+#include "server/coordinator/batch_cache.h"
 
 #include <algorithm>
 #include <utility>
@@ -8,20 +8,20 @@
 
 namespace seedfeed {
 
-void Shelf::Entry::Settle(bool whole) {
+void BatchCache::Entry::Settle(bool whole) {
   state = whole ? kReady : kLost;
   for (const std::weak_ptr<Waiter>& waiter : std::exchange(waiters, {})) {
     if (const std::shared_ptr<Waiter> wake = waiter.lock()) (*wake)();
   }
 }
 
-Shelf::Shelf(uint64_t slot_bytes, uint64_t& bytes_in_use)
+BatchCache::BatchCache(uint64_t slot_bytes, uint64_t& bytes_in_use)
     : slot_bytes_(slot_bytes),
       depth_(std::clamp<uint64_t>((uint64_t{256} << 20) / slot_bytes, 8, 64)),
       bytes_in_use_(bytes_in_use),
-      segment_(MakeSegment("seedfeed-shelf", depth_ * slot_bytes)) {}
+      segment_(MakeSegment("seedfeed-batch-cache", depth_ * slot_bytes)) {}
 
-std::shared_ptr<Shelf::Entry> Shelf::Find(const Key& key) {
+std::shared_ptr<BatchCache::Entry> BatchCache::Find(const Key& key) {
   for (const std::shared_ptr<Entry>& entry : entries_) {
     if (entry->key != key || entry->state == Entry::kLost) continue;
     if (entry->state == Entry::kReady && entry->wanted_by > 0) --entry->wanted_by;
@@ -30,7 +30,7 @@ std::shared_ptr<Shelf::Entry> Shelf::Find(const Key& key) {
   return nullptr;
 }
 
-std::optional<size_t> Shelf::FreeSlot() {
+std::optional<size_t> BatchCache::FreeSlot() {
   std::optional<size_t> oldest;
   for (size_t slot = 0; slot < entries_.size(); ++slot) {
     const std::shared_ptr<Entry>& entry = entries_[slot];
@@ -45,7 +45,7 @@ std::optional<size_t> Shelf::FreeSlot() {
   return entries_.size() - 1;
 }
 
-std::shared_ptr<Shelf::Entry> Shelf::Start(const Key& key, uint64_t seed) {
+std::shared_ptr<BatchCache::Entry> BatchCache::Start(const Key& key, uint64_t seed) {
   const size_t alike = std::ranges::count_if(
       seeds_, [seed](const auto& member) { return member.second.value_or(seed) == seed; });
   const std::optional<size_t> slot = alike > 1 ? FreeSlot() : std::nullopt;
@@ -54,11 +54,11 @@ std::shared_ptr<Shelf::Entry> Shelf::Start(const Key& key, uint64_t seed) {
              Entry{key, static_cast<uint32_t>(*slot), ++started_, alike - 1});
 }
 
-std::shared_ptr<Shelf> Shelves::For(const std::string& job, uint64_t slot_bytes) {
-  std::erase_if(shelves_, [](const auto& entry) { return entry.second.expired(); });
-  std::shared_ptr<Shelf> shelf = shelves_[job].lock();
-  if (!shelf) shelves_[job] = shelf = std::make_shared<Shelf>(slot_bytes, bytes_);
-  return shelf;
+std::shared_ptr<BatchCache> BatchCaches::For(const std::string& job, uint64_t slot_bytes) {
+  std::erase_if(caches_, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<BatchCache> cache = caches_[job].lock();
+  if (!cache) caches_[job] = cache = std::make_shared<BatchCache>(slot_bytes, bytes_);
+  return cache;
 }
 
 }  // namespace seedfeed

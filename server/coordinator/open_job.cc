@@ -1,4 +1,4 @@
-#include "server/coordinator/job.h"
+#include "server/coordinator/open_job.h"
 
 #include "common/base/fail.h"
 #include "common/base/hash.h"
@@ -30,7 +30,7 @@ std::string Identity(const proto::Open& open, uint64_t slot_bytes) {
                      job.rank(), job.on_error(), job.timeout(), job.source().SerializeAsString());
 }
 
-Shelf::Key KeyOf(const RequestRecord& request, std::span<const Sample> samples) {
+BatchCache::Key KeyOf(const RequestRecord& request, std::span<const Sample> samples) {
   const XXH128_hash_t hash = XXH3_128bits_withSeed(
       samples.data(), samples.size_bytes(),
       Hash().Number(request.seed).Number(request.epoch).Number(request.valid_rows).value());
@@ -39,11 +39,11 @@ Shelf::Key KeyOf(const RequestRecord& request, std::span<const Sample> samples) 
 
 }  // namespace
 
-Job::Job(Commons& commons, WorkerPool& pool, const proto::Open& open, Fds segments,
-         Account& account, OnFault on_fault)
-    : commons_(commons),
+OpenJob::OpenJob(DaemonResources& resources, WorkerPool& pool, const proto::Open& open,
+                 Fds segments, JobStats& job_stats, OnFault on_fault)
+    : resources_(resources),
       pool_(pool),
-      account_(account),
+      job_stats_(job_stats),
       open_(open),
       segments_(std::move(segments)),
       on_fault_(std::move(on_fault)),
@@ -56,7 +56,8 @@ Job::Job(Commons& commons, WorkerPool& pool, const proto::Open& open, Fds segmen
   }
   SizeSlots();
   if (native_)
-    shelf_ = commons.shelves.For(Identity(open_, opened_.slot_bytes()), opened_.slot_bytes());
+    batch_cache_ =
+        resources.batch_caches.For(Identity(open_, opened_.slot_bytes()), opened_.slot_bytes());
   slots_ = MakeSegment("seedfeed-slots", opened_.slots() * opened_.slot_bytes());
   slot_taken_.resize(opened_.slots());
   const uint64_t largest_request = sizeof(RequestRecord) + open.job().batch_size() * sizeof(Sample);
@@ -64,28 +65,28 @@ Job::Job(Commons& commons, WorkerPool& pool, const proto::Open& open, Fds segmen
       Duplex::Create(std::max(opened_.slots() * RingBytes(sizeof(ReadyRecord) + kMaxErrorBytes),
                               2 * RingBytes(largest_request)),
                      client_fds_);
-  listening_ = commons.loop.OnReadable(duplex_->doorbell(), [this] { ReadRequests(); });
+  listening_ = resources.loop.OnReadable(duplex_->doorbell(), [this] { ReadRequests(); });
   const std::chrono::duration<double> timeout(open.job().timeout());
   // A task of mixed rows loads one more than it makes.
   id_ = pool.Add(*this, {.splittable = native_.has_value(),
                          .timeout = std::chrono::ceil<Duration>(timeout),
-                         .least_rows = native_ && native_->mixes() ? 32U : 1U});
-  if (shelf_) shelf_->Join(this, std::nullopt);
-  commons.prefetch_bytes += memory_;
-  account.prefetch_bytes = memory_;
-  account.source = native_ ? DescribeSource(open.job().source()) : "";
+                         .least_rows = native_ && native_->blends() ? 32U : 1U});
+  if (batch_cache_) batch_cache_->Join(this, std::nullopt);
+  resources.prefetch_bytes += memory_;
+  job_stats.prefetch_bytes = memory_;
+  job_stats.source = native_ ? DescribeSource(open.job().source()) : "";
 }
 
-Job::~Job() {
+OpenJob::~OpenJob() {
   pool_.Remove(id_);
-  commons_.prefetch_bytes -= memory_;
-  if (shelf_) shelf_->Leave(this);
+  resources_.prefetch_bytes -= memory_;
+  if (batch_cache_) batch_cache_->Leave(this);
   for (auto& [id, batch] : batches_) batch.waiter.reset();
-  for (auto& [id, batch] : batches_) Job::Complete(id, false);
+  for (auto& [id, batch] : batches_) OpenJob::Complete(id, false);
 }
 
-void Job::SizeSlots() {
-  const uint64_t memory_in_use = commons_.prefetch_bytes;
+void OpenJob::SizeSlots() {
+  const uint64_t memory_in_use = resources_.prefetch_bytes;
   const Limits& limits = Limits::Get();
   const proto::Job& job = open_.job();
   uint64_t bytes = limits.batch_bytes.value();  // A Python batch's size is not known ahead.
@@ -109,14 +110,14 @@ void Job::SizeSlots() {
   opened_.set_slot_bytes((bytes + kLargestPage - 1) / kLargestPage * kLargestPage);
 }
 
-Fds Job::Announce(proto::Opened& opened) {
+Fds OpenJob::Announce(proto::Opened& opened) {
   opened = opened_;
   client_fds_.push_back(slots_);
   return std::move(client_fds_);
 }
 
-void Job::ReadRequests() {
-  duplex_->Hush();
+void OpenJob::ReadRequests() {
+  duplex_->ClearDoorbell();
   try {
     // Bounded, so that a client that never stops writing cannot hold the loop.
     for (size_t taken = 0; taken < slot_taken_.size(); ++taken) {
@@ -124,14 +125,14 @@ void Job::ReadRequests() {
       if (record == nullptr) break;
       Accept(*record);
     }
-    if (!duplex_->MaySleep()) duplex_->Remind();
+    if (!duplex_->MaySleep()) duplex_->RingOwnDoorbell();
   } catch (const Error& error) {
     Abort(error.what());
   }
   pool_.Dispatch();
 }
 
-void Job::Accept(const Record& record) {
+void OpenJob::Accept(const Record& record) {
   const auto request = record.head<RequestRecord>();
   if (request.kind == RequestKind::kCancel) {
     to_read_ahead_.clear();
@@ -155,25 +156,25 @@ void Job::Accept(const Record& record) {
   pool_.scheduler().Submit(id_, request.batch, static_cast<uint32_t>(batch.samples.size()),
                            request.kind == RequestKind::kUrgent);
   batches_.emplace(request.batch, std::move(batch));
-  if (shelf_) Place(request.batch);
+  if (batch_cache_) Place(request.batch);
 }
 
-void Job::Place(BatchId id) {
+void OpenJob::Place(BatchId id) {
   Batch& batch = batches_.at(id);
-  shelf_->Join(this, batch.request.seed);
+  batch_cache_->Join(this, batch.request.seed);
   Scheduler::Work work = Scheduler::Work::kMake;
-  if (shelf_->shared()) {
-    const Shelf::Key key = KeyOf(batch.request, batch.samples);
-    if (const std::shared_ptr<Shelf::Entry> found = shelf_->Find(key); !found) {
-      batch.shelved = shelf_->Start(key, batch.request.seed);
-      if (batch.shelved) batch.sharing = Sharing::kLead;
-    } else if (found->state == Shelf::Entry::kReady) {
-      batch.shelved = found;
+  if (batch_cache_->shared()) {
+    const BatchCache::Key key = KeyOf(batch.request, batch.samples);
+    if (const std::shared_ptr<BatchCache::Entry> found = batch_cache_->Find(key); !found) {
+      batch.cached = batch_cache_->Start(key, batch.request.seed);
+      if (batch.cached) batch.sharing = Sharing::kLead;
+    } else if (found->state == BatchCache::Entry::kReady) {
+      batch.cached = found;
       batch.sharing = Sharing::kFollow;
       work = Scheduler::Work::kCopy;
-      ++account_.shared_batches;
+      ++job_stats_.shared_batches;
     } else if (batch.request.kind != RequestKind::kUrgent) {
-      batch.waiter = std::make_shared<Shelf::Waiter>([this, id] { Place(id); });
+      batch.waiter = std::make_shared<BatchCache::Waiter>([this, id] { Place(id); });
       found->waiters.push_back(batch.waiter);
       work = Scheduler::Work::kHold;
     }
@@ -184,19 +185,20 @@ void Job::Place(BatchId id) {
   }
 }
 
-Fds Job::Introduce(proto::AddJob& message) const {
+Fds OpenJob::AttachJob(proto::AddJob& message) const {
   message.set_slot_bytes(opened_.slot_bytes());
   Fds fds{slots_};
   if (native_) {
-    message.set_open(open_.SerializeAsString());
-    message.set_shelf(true);
-    fds.push_back(shelf_->segment());
+    *message.mutable_open() = open_;
+    message.set_batch_cache(true);
+    fds.push_back(batch_cache_->segment());
   }
   fds.insert(fds.end(), segments_.begin(), segments_.end());
   return fds;
 }
 
-std::shared_ptr<void> Job::Describe(BatchId id, TaskRecord& record, std::vector<Sample>& samples) {
+std::shared_ptr<void> OpenJob::Describe(BatchId id, TaskRecord& record,
+                                        std::vector<Sample>& samples) {
   const Batch& batch = batches_.at(id);
   record.seed = batch.request.seed;
   record.epoch = batch.request.epoch;
@@ -204,7 +206,7 @@ std::shared_ptr<void> Job::Describe(BatchId id, TaskRecord& record, std::vector<
   record.batch_rows = static_cast<uint32_t>(batch.samples.size());
   record.valid_rows = batch.request.valid_rows;
   record.sharing = batch.sharing;
-  record.shelf_slot = batch.shelved ? batch.shelved->slot : 0;
+  record.cache_slot = batch.cached ? batch.cached->slot : 0;
   record.first = batch.samples[0];
   record.before = batch.samples[(record.first_row + record.batch_rows - 1) % record.batch_rows];
   const auto first = batch.samples.begin() + record.first_row;
@@ -214,22 +216,22 @@ std::shared_ptr<void> Job::Describe(BatchId id, TaskRecord& record, std::vector<
       to_read_ahead_.begin() + std::min<ptrdiff_t>(std::ssize(to_read_ahead_), 2 * record.rows);
   samples.insert(samples.end(), to_read_ahead_.begin(), ahead);
   to_read_ahead_.erase(to_read_ahead_.begin(), ahead);
-  return batch.shelved;
+  return batch.cached;
 }
 
-void Job::Charge(const Tally& tally) {
-  account_.tally.Add(tally);
-  cold_tasks_left_ = tally.blocks_read > 0 ? kColdTasks : std::max(cold_tasks_left_ - 1, 0);
+void OpenJob::AddStats(const TaskStats& stats) {
+  job_stats_.stats.Add(stats);
+  cold_tasks_left_ = stats.blocks_read > 0 ? kColdTasks : std::max(cold_tasks_left_ - 1, 0);
 }
 
-void Job::Complete(BatchId id, bool whole) {
+void OpenJob::Complete(BatchId id, bool whole) {
   Batch& batch = batches_.at(id);
   batch.waiter.reset();
-  const std::shared_ptr<Shelf::Entry> entry = std::move(batch.shelved);
+  const std::shared_ptr<BatchCache::Entry> entry = std::move(batch.cached);
   if (entry && batch.sharing == Sharing::kLead) entry->Settle(whole);
 }
 
-std::string Job::Name(BatchId batch, uint32_t row) const {
+std::string OpenJob::Name(BatchId batch, uint32_t row) const {
   const RequestRecord& request = batches_.at(batch).request;
   const std::vector<Sample>& samples = batches_.at(batch).samples;
   if (row >= samples.size()) {
@@ -243,12 +245,12 @@ std::string Job::Name(BatchId batch, uint32_t row) const {
   return fmt::format("sample {}", samples[row].index);
 }
 
-void Job::Deliver(BatchId batch, const Scheduler::Result& result) {
+void OpenJob::Deliver(BatchId batch, const Scheduler::Result& result) {
   const auto done = batches_.extract(batch);
   slot_taken_[done.mapped().request.slot] = false;
-  if (result.outcome == Outcome::kFailed) ++account_.failed_batches;
+  if (result.outcome == Outcome::kFailed) ++job_stats_.failed_batches;
   if (!native_ && result.outcome == Outcome::kOk)
-    account_.prefetch_bytes = result.bytes * opened_.prefetch();
+    job_stats_.prefetch_bytes = result.bytes * opened_.prefetch();
   const ReadyRecord ready{batch, result.bytes, static_cast<uint32_t>(done.mapped().samples.size()),
                           result.outcome};
   const std::string_view error = std::string_view(result.error).substr(0, kMaxErrorBytes);
@@ -260,7 +262,7 @@ void Job::Deliver(BatchId batch, const Scheduler::Result& result) {
   }
 }
 
-void Job::Abort(const std::string& fault) {
+void OpenJob::Abort(const std::string& fault) {
   listening_.reset();
   on_fault_(fault);
 }

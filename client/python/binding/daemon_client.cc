@@ -7,7 +7,7 @@
 #include <mutex>
 #include <thread>
 
-#include "client/cpp/opening.h"
+#include "client/cpp/open_request.h"
 #include "client/cpp/prefetcher.h"
 #include "client/python/binding/binding.h"
 #include "client/python/binding/gil.h"
@@ -30,29 +30,29 @@ SharedFd Duplicate(int fd) {
   return Share(std::move(copy));
 }
 
-// A Feed that any Python thread may call. No call holds the lock for longer than one wait slice,
-// bar connecting and scanning, so that signal handlers and other threads get their turn.
-class PyFeed {
+// A DaemonClient that any Python thread may call. No call holds the lock for longer than one wait
+// slice, bar connecting and scanning, so that signal handlers and other threads get their turn.
+class PyDaemonClient {
  public:
-  PyFeed(const nb::bytes& socket, const nb::bytes& executable, uint32_t workers, uint64_t cache,
-         double reconnect_timeout)
-      : feed_(std::make_unique<Feed>(Endpoint{AsString(socket), AsString(executable), workers,
-                                              cache, reconnect_timeout, [this] {
-                                                RunSignalHandlers();
-                                                CheckOpen();
-                                              }})) {}
-  PyFeed(const PyFeed&) = delete;
-  ~PyFeed() {
+  PyDaemonClient(const nb::bytes& socket, const nb::bytes& executable, uint32_t workers,
+                 uint64_t cache, double reconnect_timeout)
+      : client_(std::make_unique<DaemonClient>(Endpoint{AsString(socket), AsString(executable),
+                                                        workers, cache, reconnect_timeout, [this] {
+                                                          RunSignalHandlers();
+                                                          CheckOpen();
+                                                        }})) {}
+  PyDaemonClient(const PyDaemonClient&) = delete;
+  ~PyDaemonClient() {
     // Another thread may have been in the middle of a call when the process forked.
-    if (birthplace_.inherited() && owner_ != std::thread::id()) {
+    if (fork_detector_.inherited() && owner_ != std::thread::id()) {
       std::ignore = prefetcher_.release();
-      std::ignore = feed_.release();
+      std::ignore = client_.release();
     }
   }
 
   Index Scan(const proto::Job& job) {
     Index index;
-    Locked([&] { index = feed_->Scan(job.source()); });
+    Locked([&] { index = client_->Scan(job.source()); });
     return index;
   }
 
@@ -60,9 +60,9 @@ class PyFeed {
   nb::list OpenNative(const proto::Job& job, const Index& index) {
     BatchLayout layout;
     Locked([&] {
-      prefetcher_ = std::make_unique<Prefetcher>(*feed_, job, MakePlan(job, index), true);
-      feed_->Open(MakeOpening(job, index));
-      layout = feed_->layout();
+      prefetcher_ = std::make_unique<Prefetcher>(*client_, job, MakePlan(job, index), true);
+      client_->Open(MakeOpenRequest(job, index));
+      layout = client_->layout();
     });
     layout_ = layout;
     nb::list fields;
@@ -76,8 +76,8 @@ class PyFeed {
   void OpenPython(const proto::Job& job, uint64_t samples, bool across_epochs, uint32_t workers,
                   const std::vector<nb::bytes>& argv, const std::vector<nb::bytes>& environment,
                   const nb::bytes& directory, const std::vector<Buffer>& dataset) {
-    Opening opening = MakeOpening(job, samples);
-    proto::PythonCommand& command = *opening.open.mutable_python();
+    OpenRequest request = MakeOpenRequest(job, samples);
+    proto::PythonCommand& command = *request.open.mutable_python();
     for (const nb::bytes& word : argv) command.add_argv(AsString(word));
     for (const nb::bytes& entry : environment) command.add_environment(AsString(entry));
     command.set_directory(AsString(directory));
@@ -87,10 +87,10 @@ class PyFeed {
     for (const Buffer& part : dataset)
       parts.push_back(std::as_bytes(std::span(part.data(), part.size())));
     Locked([&] {
-      prefetcher_ = std::make_unique<Prefetcher>(*feed_, job, Plan(job, samples), across_epochs);
-      opening.fds = {MakeConstantSegment("seedfeed-dataset", parts), Duplicate(STDOUT_FILENO),
+      prefetcher_ = std::make_unique<Prefetcher>(*client_, job, Plan(job, samples), across_epochs);
+      request.fds = {MakeConstantSegment("seedfeed-dataset", parts), Duplicate(STDOUT_FILENO),
                      Duplicate(STDERR_FILENO)};
-      feed_->Open(std::move(opening));
+      client_->Open(std::move(request));
     });
   }
 
@@ -100,78 +100,79 @@ class PyFeed {
     return Wrap(delivery);
   }
 
-  Feed::Ticket Peek(uint64_t seed, uint64_t epoch, uint64_t position) {
-    Feed::Ticket ticket = 0;
+  DaemonClient::Ticket Peek(uint64_t seed, uint64_t epoch, uint64_t position) {
+    DaemonClient::Ticket ticket = 0;
     Locked([&] { ticket = prefetcher_->Peek({seed, epoch, position}); });
     return ticket;
   }
 
-  Feed::Ticket Submit(uint64_t seed, uint64_t epoch, uint64_t position,
-                      const std::vector<std::pair<uint64_t, uint64_t>>& samples, bool urgent) {
-    Feed::Request request{
+  DaemonClient::Ticket Submit(uint64_t seed, uint64_t epoch, uint64_t position,
+                              const std::vector<std::pair<uint64_t, uint64_t>>& samples,
+                              bool urgent) {
+    DaemonClient::Request request{
         {seed, epoch, position}, {}, static_cast<uint32_t>(samples.size()), urgent};
     for (const auto& [index, visit] : samples) request.samples.push_back({index, visit});
-    Feed::Ticket ticket = 0;
+    DaemonClient::Ticket ticket = 0;
     Locked([&] {
-      ticket = feed_->Submit(std::move(request));
-      feed_->Flush();
+      ticket = client_->Submit(std::move(request));
+      client_->Flush();
     });
     return ticket;
   }
 
-  nb::object Poll(Feed::Ticket ticket) {
+  nb::object Poll(DaemonClient::Ticket ticket) {
     std::optional<Delivery> delivery;
-    Locked([&] { delivery = feed_->Poll(ticket); });
+    Locked([&] { delivery = client_->Poll(ticket); });
     return Wrap(delivery);
   }
 
-  void Drop(Feed::Ticket ticket) {
-    if (!closed_ && !birthplace_.inherited()) Locked([&] { feed_->Drop(ticket); });
+  void Drop(DaemonClient::Ticket ticket) {
+    if (!closed_ && !fork_detector_.inherited()) Locked([&] { client_->Drop(ticket); });
   }
 
   uint32_t Prefetch() {
     uint32_t depth = 0;
-    Locked([&] { depth = feed_->prefetch(); });
+    Locked([&] { depth = client_->prefetch(); });
     return depth;
   }
 
   // The daemon's status as JSON, and how often a daemon has been lost.
   std::pair<std::string, uint32_t> Status() {
     std::pair<std::string, uint32_t> status;
-    Locked([&] { status = {ToJson(feed_->Status()), feed_->daemon_restarts()}; });
+    Locked([&] { status = {ToJson(client_->Status()), client_->daemon_restarts()}; });
     return status;
   }
 
   void Close() {
     closed_ = true;
     // From a signal handler within a call, that call finishes the closing as it unwinds.
-    if (birthplace_.inherited() || owner_ == std::this_thread::get_id()) return;
+    if (fork_detector_.inherited() || owner_ == std::this_thread::get_id()) return;
     WithoutGil([this] { const Turn turn(*this); });
   }
 
  private:
   class Turn {
    public:
-    explicit Turn(PyFeed& feed) : feed_(feed), lock_(feed.mutex_) {
-      feed.owner_ = std::this_thread::get_id();
+    explicit Turn(PyDaemonClient& client) : client_(client), lock_(client.mutex_) {
+      client.owner_ = std::this_thread::get_id();
     }
     Turn(const Turn&) = delete;
     ~Turn() {
-      if (feed_.closed_) {
-        feed_.prefetcher_.reset();
-        feed_.feed_.reset();
+      if (client_.closed_) {
+        client_.prefetcher_.reset();
+        client_.client_.reset();
       }
-      feed_.owner_ = std::thread::id();
+      client_.owner_ = std::thread::id();
     }
 
    private:
-    PyFeed& feed_;
+    PyDaemonClient& client_;
     std::lock_guard<std::mutex> lock_;
   };
 
   void CheckOpen() const {
     if (closed_) Fail("the loader is closed");
-    if (birthplace_.inherited())
+    if (fork_detector_.inherited())
       Fail("the loader is closed: it was made before this process forked");
   }
 
@@ -202,18 +203,18 @@ class PyFeed {
                           offsets, delivery->must_copy);
   }
 
-  Birthplace birthplace_;
+  ForkDetector fork_detector_;
   std::atomic<bool> closed_ = false;
   std::mutex mutex_;
   std::atomic<std::thread::id> owner_;
-  std::unique_ptr<Feed> feed_;
+  std::unique_ptr<DaemonClient> client_;
   std::unique_ptr<Prefetcher> prefetcher_;
   BatchLayout layout_;  // Guarded by the GIL.
 };
 
 }  // namespace
 
-void BindFeed(nb::module_& module) {
+void BindDaemonClient(nb::module_& module) {
   nb::class_<Index>(module, "Index")
       .def_prop_ro("samples", [](const Index& index) { return index.catalog.samples(); })
       .def_prop_ro("fingerprint", [](const Index& index) { return index.catalog.fingerprint(); })
@@ -224,19 +225,19 @@ void BindFeed(nb::module_& module) {
         }
         return classes;
       });
-  nb::class_<PyFeed>(module, "Feed", nb::is_weak_referenceable())
+  nb::class_<PyDaemonClient>(module, "Feed", nb::is_weak_referenceable())
       .def(nb::init<const nb::bytes&, const nb::bytes&, uint32_t, uint64_t, double>())
-      .def("scan", &PyFeed::Scan)
-      .def("open_native", &PyFeed::OpenNative)
-      .def("open_python", &PyFeed::OpenPython)
-      .def("poll_step", &PyFeed::PollStep)
-      .def("peek", &PyFeed::Peek)
-      .def("submit", &PyFeed::Submit)
-      .def("poll", &PyFeed::Poll)
-      .def("drop", &PyFeed::Drop)
-      .def_prop_ro("prefetch", &PyFeed::Prefetch)
-      .def("status", &PyFeed::Status)
-      .def("close", &PyFeed::Close);
+      .def("scan", &PyDaemonClient::Scan)
+      .def("open_native", &PyDaemonClient::OpenNative)
+      .def("open_python", &PyDaemonClient::OpenPython)
+      .def("poll_step", &PyDaemonClient::PollStep)
+      .def("peek", &PyDaemonClient::Peek)
+      .def("submit", &PyDaemonClient::Submit)
+      .def("poll", &PyDaemonClient::Poll)
+      .def("drop", &PyDaemonClient::Drop)
+      .def_prop_ro("prefetch", &PyDaemonClient::Prefetch)
+      .def("status", &PyDaemonClient::Status)
+      .def("close", &PyDaemonClient::Close);
 }
 
 }  // namespace seedfeed

@@ -10,6 +10,7 @@
 #include "common/ipc/duplex.h"
 #include "common/ipc/wire.h"
 #include "common/stream/order.h"
+#include "proto/control.pb.h"
 
 namespace seedfeed {
 
@@ -21,15 +22,15 @@ inline constexpr int kStackSignal = SIGURG;
 // A worker's end of the coordinator, in C++ and in Python alike.
 class WorkerLink {
  public:
-  struct Job {
-    std::string open;  // A serialised proto::Open, for a native job.
+  struct AttachedJob {
+    proto::Open open;  // Empty for a Python job.
     Fds segments;
     std::shared_ptr<void> context;  // The worker's own; it goes when the job does.
 
     struct Slots {
       SharedFd segment;
       std::vector<Mapping> mapped;
-    } slots, shelf;
+    } slots, batch_cache;
     uint64_t slot_bytes = 0;
   };
 
@@ -37,7 +38,7 @@ class WorkerLink {
     TaskRecord record;
     std::span<const Sample> samples;
     std::span<const Sample> to_read_ahead;
-    Job* job;
+    AttachedJob* job;
   };
 
   explicit WorkerLink(const Fds& fds);
@@ -45,7 +46,7 @@ class WorkerLink {
   Wire& wire() { return wire_; }
 
   // These block, and throw Disconnected when the coordinator has gone.
-  Job& FirstJob();
+  AttachedJob& FirstJob();
   const Task& Next();
 
   // The rest concern the task that Next returned.
@@ -53,21 +54,21 @@ class WorkerLink {
   void Working(uint32_t row);
   // At least the first `bytes` of the slot, backed by memory. Earlier mappings stay valid.
   const Mapping& Slot(uint64_t bytes);
-  const Mapping& ShelfSlot(uint64_t bytes);
+  const Mapping& BatchCacheSlot(uint64_t bytes);
   // Records in `slot` which sample a row of the task holds.
-  void Label(std::byte* slot, uint32_t row, uint64_t index);
+  void RecordRow(std::byte* slot, uint32_t row, uint64_t index);
   Trace& trace() { return trace_; }
   void Succeed(uint64_t bytes) { Finish(Outcome::kOk, bytes, {}); }
   void Fail(std::string_view error) { Finish(Outcome::kFailed, 0, error); }
 
  private:
   void ReadSocket();
-  const Mapping& Map(Job::Slots& slots, uint64_t slot, uint64_t bytes) const;
+  const Mapping& Map(AttachedJob::Slots& slots, uint64_t slot, uint64_t bytes) const;
   void Finish(Outcome outcome, uint64_t bytes, std::string_view error);
 
   Wire wire_;
   Duplex duplex_;
-  std::map<uint64_t, Job> jobs_;
+  std::map<uint64_t, AttachedJob> jobs_;
   Task task_{};
   Trace trace_;
 };

@@ -1,4 +1,4 @@
-#include "client/cpp/feed.h"
+#include "client/cpp/daemon_client.h"
 
 #include <algorithm>
 
@@ -10,14 +10,14 @@ namespace seedfeed {
 namespace {
 
 // A daemon that dies this often with nothing delivered is being killed by the job itself.
-constexpr int kMaxFruitlessLosses = 20;
+constexpr int kMaxDeathsWithoutDelivery = 20;
 
 }  // namespace
 
-Feed::Channel::Channel(const proto::Opened& opened, const Fds& fds)
+DaemonClient::Channel::Channel(const proto::Opened& opened, const Fds& fds)
     : duplex(Duplex::Join(fds)), slots(fds.back(), opened.slots(), opened.slot_bytes()) {}
 
-Feed::Feed(Endpoint endpoint) : endpoint_(std::move(endpoint)) {
+DaemonClient::DaemonClient(Endpoint endpoint) : endpoint_(std::move(endpoint)) {
   if (endpoint_.cache == 0) return;
   if (!endpoint_.socket.empty()) {
     Fail("cache is for a private daemon; start the one at {} with --cache", endpoint_.socket);
@@ -26,8 +26,9 @@ Feed::Feed(Endpoint endpoint) : endpoint_(std::move(endpoint)) {
 }
 
 template <typename Action>
-auto Feed::Connected(const Action& action) {
-  if (birthplace_.inherited()) Fail("the loader is closed: it was made before this process forked");
+auto DaemonClient::Connected(const Action& action) {
+  if (fork_detector_.inherited())
+    Fail("the loader is closed: it was made before this process forked");
   for (;;) {
     if (!connection_) Connect();
     try {
@@ -37,9 +38,9 @@ auto Feed::Connected(const Action& action) {
       connection_.reset();
       CloseChannel();
       ++daemon_restarts_;
-      if (++fruitless_losses_ < kMaxFruitlessLosses) continue;
+      if (++deaths_since_delivery_ < kMaxDeathsWithoutDelivery) continue;
       Fail("the daemon has died {} times without delivering a batch",
-           std::exchange(fruitless_losses_, 0));
+           std::exchange(deaths_since_delivery_, 0));
     } catch (...) {
       // A refusal ends the connection, and an interrupted call leaves its answer on the wire.
       connection_.reset();
@@ -49,7 +50,7 @@ auto Feed::Connected(const Action& action) {
   }
 }
 
-void Feed::Connect() {
+void DaemonClient::Connect() {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
   for (int tries = 1;; ++tries) {
@@ -78,7 +79,7 @@ void Feed::Connect() {
   }
 }
 
-void Feed::OpenChannel() {
+void DaemonClient::OpenChannel() {
   const Connection::Reply reply = connection_->Call(*open_, open_fds_, proto::ToClient::kOpened);
   layout_ = BatchLayout(reply.message.opened().fields());
   prefetch_ = reply.message.opened().prefetch();
@@ -87,13 +88,13 @@ void Feed::OpenChannel() {
   meter_.Show(channel_->duplex.trainer());
 }
 
-void Feed::CloseChannel() {
+void DaemonClient::CloseChannel() {
   channel_.reset();
   std::erase_if(entries_, [](const Entry& entry) { return entry.dropped; });
   for (Entry& entry : entries_) entry = {entry.ticket, std::move(entry.request)};
 }
 
-Index Feed::Scan(const proto::Source& source) {
+Index DaemonClient::Scan(const proto::Source& source) {
   proto::ToDaemon request;
   *request.mutable_scan() = source;
   return Connected([&] {
@@ -103,14 +104,14 @@ Index Feed::Scan(const proto::Source& source) {
   });
 }
 
-void Feed::Open(Opening opening) {
-  *open_.emplace().mutable_open() = std::move(opening.open);
-  open_fds_ = std::move(opening.fds);
+void DaemonClient::Open(OpenRequest request) {
+  *open_.emplace().mutable_open() = std::move(request.open);
+  open_fds_ = std::move(request.fds);
   CloseChannel();
   Connected([] {});
 }
 
-Feed::Ticket Feed::Submit(Request request) {
+DaemonClient::Ticket DaemonClient::Submit(Request request) {
   // A batch sampler's batches may have any size, and the rings and slots are made for the job's.
   proto::Job& job = *open_.value().mutable_open()->mutable_job();
   if (const size_t rows = request.samples.size(); rows > job.batch_size()) {
@@ -122,11 +123,11 @@ Feed::Ticket Feed::Submit(Request request) {
   return next_ticket_++;
 }
 
-std::deque<Feed::Entry>::iterator Feed::Find(Ticket ticket) {
+std::deque<DaemonClient::Entry>::iterator DaemonClient::Find(Ticket ticket) {
   return std::ranges::find(entries_, ticket, &Entry::ticket);
 }
 
-void Feed::Drop(Ticket ticket) {
+void DaemonClient::Drop(Ticket ticket) {
   const auto entry = Find(ticket);
   if (entry == entries_.end()) return;
   entry->dropped = true;
@@ -135,7 +136,7 @@ void Feed::Drop(Ticket ticket) {
   entries_.erase(entry);
 }
 
-void Feed::SendRequests() {
+void DaemonClient::SendRequests() {
   // A full ring means that answers are due, and each answer brings us back here.
   for (Entry& entry : entries_) {
     const Request& request = entry.request;
@@ -160,7 +161,7 @@ void Feed::SendRequests() {
   }
 }
 
-void Feed::ReadReady() {
+void DaemonClient::ReadReady() {
   while (const Record* record = channel_->duplex.Receive()) {
     const auto ready = record->head<ReadyRecord>();
     const auto entry = Find(ready.batch);
@@ -173,12 +174,12 @@ void Feed::ReadReady() {
   }
 }
 
-void Feed::Flush() {
-  if (channel_ && !birthplace_.inherited()) Connected([this] { SendRequests(); });
+void DaemonClient::Flush() {
+  if (channel_ && !fork_detector_.inherited()) Connected([this] { SendRequests(); });
 }
 
-std::optional<Delivery> Feed::Poll(Ticket ticket) {
-  if (channel_ && channel_->slots.worn_out()) CloseChannel();
+std::optional<Delivery> DaemonClient::Poll(Ticket ticket) {
+  if (channel_ && channel_->slots.mostly_retired()) CloseChannel();
   if (Find(ticket) == entries_.end()) Fail("that batch is no longer being made");
   const bool arrived = Connected([&] {
     ReadReady();
@@ -186,14 +187,14 @@ std::optional<Delivery> Feed::Poll(Ticket ticket) {
     if (!Find(ticket)->ready && channel_->duplex.MaySleep()) {
       meter_.TimeWait([this] { connection_->Wait(channel_->duplex.doorbell()); });
       meter_.Show(channel_->duplex.trainer());
-      channel_->duplex.Hush();
+      channel_->duplex.ClearDoorbell();
     }
     ReadReady();
     return Find(ticket)->ready.has_value();
   });
   if (!arrived) return std::nullopt;
 
-  fruitless_losses_ = 0;
+  deaths_since_delivery_ = 0;
   const auto entry = Find(ticket);
   const ReadyRecord ready = *entry->ready;
   if (ready.outcome != Outcome::kOk) {
@@ -202,7 +203,7 @@ std::optional<Delivery> Feed::Poll(Ticket ticket) {
     throw BadBatch(error);
   }
   if (ready.bytes < layout_.Bytes(ready.rows)) Fail("the daemon sent a batch that is cut short");
-  const bool must_copy = channel_->slots.crowded();
+  const bool must_copy = channel_->slots.must_copy();
   Delivery delivery{channel_->slots.Lease(*entry->slot, ready.bytes), ready.bytes, ready.rows,
                     must_copy};
   if (!entry->request.urgent) meter_.Count(entry->request.at, ready.rows);
@@ -211,7 +212,7 @@ std::optional<Delivery> Feed::Poll(Ticket ticket) {
   return delivery;
 }
 
-proto::Status Feed::Status(bool all_jobs) {
+proto::Status DaemonClient::Status(bool all_jobs) {
   proto::ToDaemon request;
   request.mutable_status()->set_all_jobs(all_jobs);
   return Connected(

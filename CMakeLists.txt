@@ -65,6 +65,9 @@ seedfeed_library(common/ipc LINK seedfeed_common_stream)
 seedfeed_library(server/image LINK seedfeed_common_base)
 seedfeed_library(server/codecs LINK seedfeed_server_image JPEG::JPEG PNG::PNG PkgConfig::webp)
 seedfeed_library(server/ops LINK seedfeed_server_image seedfeed_common_stream PkgConfig::highway)
+# Each op registers itself and no other code names it, so the linker must keep the whole library.
+target_link_options(seedfeed_server_ops INTERFACE
+  "LINKER:--whole-archive,$<TARGET_FILE:seedfeed_server_ops>,--no-whole-archive")
 # Highway compiles these once for each target, by including them again.
 set_source_files_properties(
   server/ops/colour_kernels.cc server/ops/output.cc server/ops/resample.cc server/ops/warp.cc

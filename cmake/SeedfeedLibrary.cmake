@@ -28,7 +28,8 @@ function(seedfeed_proto_library target)
   list(TRANSFORM ARGN REPLACE "(.+)" "${out}/proto/\\1.pb.h" OUTPUT_VARIABLE headers)
   add_custom_command(
     OUTPUT ${sources} ${headers}
-    COMMAND protobuf::protoc -I "${PROJECT_SOURCE_DIR}" --cpp_out "${out}" ${inputs}
+    COMMAND protobuf::protoc -I "${PROJECT_SOURCE_DIR}" -I "${Protobuf_INCLUDE_DIR}"
+      --cpp_out "${out}" ${inputs}
     DEPENDS ${inputs})
   add_library(${target} STATIC ${sources})
   target_compile_options(${target} PRIVATE -w -O1)

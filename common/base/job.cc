@@ -1,17 +1,12 @@
 #include "common/base/job.h"
 
-#include <algorithm>
-#include <vector>
-
 #include "common/base/fail.h"
 #include "common/base/hash.h"
 #include "common/base/json.h"
+#include "common/base/op_defaults.h"
 
 namespace seedfeed {
 namespace {
-
-using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
 
 void ResolvePaths(proto::Source& source, const std::filesystem::path& base) {
   const auto resolve = [&](std::string* path, const char* needed = nullptr) {
@@ -34,73 +29,6 @@ void ResolvePaths(proto::Source& source, const std::filesystem::path& base) {
     }
   } else if (source.has_mix()) {
     for (proto::Source& part : *source.mutable_mix()->mutable_sources()) ResolvePaths(part, base);
-  }
-}
-
-void ClearDefaultScalars(Message& message) {
-  const auto& reflection = *message.GetReflection();
-  std::vector<const FieldDescriptor*> fields;
-  reflection.ListFields(message, &fields);
-  for (const FieldDescriptor* field : fields) {
-    if (field->is_repeated()) continue;
-    bool is_default = false;
-    switch (field->cpp_type()) {
-      case FieldDescriptor::CPPTYPE_MESSAGE:
-        ClearDefaultScalars(*reflection.MutableMessage(&message, field));
-        break;
-      case FieldDescriptor::CPPTYPE_BOOL:
-        is_default = reflection.GetBool(message, field) == field->default_value_bool();
-        break;
-      case FieldDescriptor::CPPTYPE_INT32:
-        is_default = reflection.GetInt32(message, field) == field->default_value_int32();
-        break;
-      case FieldDescriptor::CPPTYPE_DOUBLE:
-        is_default = reflection.GetDouble(message, field) == field->default_value_double();
-        break;
-      case FieldDescriptor::CPPTYPE_STRING:
-        is_default = reflection.GetString(message, field) == field->default_value_string();
-        break;
-      default:
-        break;
-    }
-    if (is_default) reflection.ClearField(&message, field);
-  }
-}
-
-template <typename T>
-void ClearIf(google::protobuf::RepeatedField<T>& values, std::initializer_list<T> fallback) {
-  if (std::equal(values.begin(), values.end(), fallback.begin(), fallback.end())) values.Clear();
-}
-
-void ShortenSquare(google::protobuf::RepeatedField<int32_t>& size) {
-  if (size.size() == 2 && size[0] == size[1]) size.RemoveLast();
-}
-
-void Canonicalize(proto::Op& op) {
-  ClearDefaultScalars(op);
-  if (op.has_random_resized_crop()) {
-    proto::RandomResizedCrop& crop = *op.mutable_random_resized_crop();
-    ShortenSquare(*crop.mutable_size());
-    ClearIf(*crop.mutable_scale(), {0.08, 1.0});
-    ClearIf(*crop.mutable_ratio(), {3.0 / 4, 4.0 / 3});
-  } else if (op.has_random_crop()) {
-    ShortenSquare(*op.mutable_random_crop()->mutable_size());
-    ClearIf(*op.mutable_random_crop()->mutable_fill(), {0});
-  } else if (op.has_center_crop()) {
-    ShortenSquare(*op.mutable_center_crop()->mutable_size());
-  } else if (op.has_pad()) {
-    ClearIf(*op.mutable_pad()->mutable_fill(), {0});
-  } else if (op.has_gaussian_blur()) {
-    ShortenSquare(*op.mutable_gaussian_blur()->mutable_kernel_size());
-    ClearIf(*op.mutable_gaussian_blur()->mutable_sigma(), {0.1, 2.0});
-  } else if (op.has_random_erasing()) {
-    ClearIf(*op.mutable_random_erasing()->mutable_scale(), {0.02, 0.33});
-    ClearIf(*op.mutable_random_erasing()->mutable_ratio(), {0.3, 3.3});
-    ClearIf(*op.mutable_random_erasing()->mutable_value(), {0.0});
-  } else if (op.has_random_apply()) {
-    std::ranges::for_each(*op.mutable_random_apply()->mutable_transforms(), Canonicalize);
-  } else if (op.has_random_choice()) {
-    std::ranges::for_each(*op.mutable_random_choice()->mutable_transforms(), Canonicalize);
   }
 }
 

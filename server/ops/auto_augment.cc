@@ -4,7 +4,7 @@
 #include "common/base/fail.h"
 #include "common/stream/math.h"
 #include "server/ops/adjust.h"
-#include "server/ops/op.h"
+#include "server/ops/registry.h"
 #include "server/ops/warp.h"
 
 namespace seedfeed {
@@ -30,7 +30,7 @@ class AutoAugment : public Op {
         magnitude_(magnitude.value_or(-1)),
         bins_(spec.num_magnitude_bins()),
         kernel_(Filter::Parse(spec.interpolation(), false).kernel),
-        fill_(spec.fill()) {
+        fill_(spec) {
     if (changes < 0 || changes > 100) Fail("num_ops must be from 0 to 100, not {}", changes);
     if (bins_ < 2) Fail("num_magnitude_bins must be at least 2, not {}", bins_);
     if (magnitude && (magnitude_ < 0 || magnitude_ >= bins_)) {
@@ -127,16 +127,20 @@ class AutoAugment : public Op {
   Fill fill_;
 };
 
+class RandAugment : public AutoAugment {
+ public:
+  explicit RandAugment(const proto::RandAugment& spec)
+      : AutoAugment(spec, {0.3, 0, 150.0 / 331, 30, 0.9, 4}, spec.num_ops(), spec.magnitude()) {}
+};
+
+class TrivialAugmentWide : public AutoAugment {
+ public:
+  explicit TrivialAugmentWide(const proto::TrivialAugmentWide& spec)
+      : AutoAugment(spec, {0.99, 32, 0, 135, 0.99, 6}, 1, std::nullopt) {}
+};
+
+SEEDFEED_REGISTER_OP(rand_augment, RandAugment);
+SEEDFEED_REGISTER_OP(trivial_augment_wide, TrivialAugmentWide);
+
 }  // namespace
-
-std::unique_ptr<Op> MakeOp(const proto::RandAugment& spec) {
-  constexpr AutoAugment::Strength kStrength{0.3, 0, 150.0 / 331, 30, 0.9, 4};
-  return std::make_unique<AutoAugment>(spec, kStrength, spec.num_ops(), spec.magnitude());
-}
-
-std::unique_ptr<Op> MakeOp(const proto::TrivialAugmentWide& spec) {
-  constexpr AutoAugment::Strength kStrength{0.99, 32, 0, 135, 0.99, 6};
-  return std::make_unique<AutoAugment>(spec, kStrength, 1, std::nullopt);
-}
-
 }  // namespace seedfeed

@@ -4,7 +4,7 @@
 
 #include "common/base/fail.h"
 #include "common/stream/distributions.h"
-#include "server/ops/op.h"
+#include "server/ops/registry.h"
 
 namespace seedfeed {
 namespace {
@@ -51,10 +51,8 @@ class RowBlend : public Op {
   bool cut_;
 };
 
+SEEDFEED_REGISTER_OP(mix_up, RowBlend, /*cut=*/false);
+SEEDFEED_REGISTER_OP(cut_mix, RowBlend, /*cut=*/true);
+
 }  // namespace
-
-std::unique_ptr<Op> MakeOp(const proto::RowBlend& spec, bool cut) {
-  return std::make_unique<RowBlend>(spec, cut);
-}
-
 }  // namespace seedfeed

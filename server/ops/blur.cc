@@ -2,7 +2,7 @@
 
 #include "common/base/fail.h"
 #include "common/stream/math.h"
-#include "server/ops/op.h"
+#include "server/ops/registry.h"
 #include "server/ops/resample.h"
 
 namespace seedfeed {
@@ -18,7 +18,7 @@ class GaussianBlur : public Op {
         Fail("kernel_size must be odd and under 1024, not {}", side);
     }
     if (spec.sigma_size() == 1) spec.add_sigma(spec.sigma(0));
-    sigma_ = ParseRange("sigma", spec.sigma(), {0.1, 2}, {1e-6, 1e6});
+    sigma_ = ParseRange(spec, "sigma", {1e-6, 1e6});
   }
 
   void Describe(Output& output) override { RequireLevels(output); }
@@ -48,10 +48,7 @@ class GaussianBlur : public Op {
   Range sigma_{};
 };
 
+SEEDFEED_REGISTER_OP(gaussian_blur, GaussianBlur);
+
 }  // namespace
-
-std::unique_ptr<Op> MakeOp(const proto::GaussianBlur& spec) {
-  return std::make_unique<GaussianBlur>(spec);
-}
-
 }  // namespace seedfeed

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "common/base/fail.h"
-#include "server/ops/op.h"
+#include "server/ops/registry.h"
 
 namespace seedfeed {
 namespace {
@@ -26,7 +26,8 @@ void DescribeBranch(const KeyedOp& keyed, Output& output, std::optional<bool>& b
 
 class RandomApply : public Op {
  public:
-  RandomApply(double p, KeyedOps ops) : p_(ParseProbability(p)), ops_(std::move(ops)) {
+  RandomApply(const proto::RandomApply& spec, KeyedOps ops)
+      : p_(ParseProbability(spec.p())), ops_(std::move(ops)) {
     if (ops_.empty()) Fail("it needs at least one transform");
   }
 
@@ -84,14 +85,8 @@ class RandomChoice : public Op {
   KeyedOps ops_;
 };
 
+SEEDFEED_REGISTER_OP(random_apply, RandomApply);
+SEEDFEED_REGISTER_OP(random_choice, RandomChoice);
+
 }  // namespace
-
-std::unique_ptr<Op> MakeOp(const proto::RandomApply& spec, KeyedOps ops) {
-  return std::make_unique<RandomApply>(spec.p(), std::move(ops));
-}
-
-std::unique_ptr<Op> MakeOp(const proto::RandomChoice& spec, KeyedOps ops) {
-  return std::make_unique<RandomChoice>(spec, std::move(ops));
-}
-
 }  // namespace seedfeed

@@ -3,7 +3,7 @@
 
 #include "common/base/fail.h"
 #include "server/ops/adjust.h"
-#include "server/ops/op.h"
+#include "server/ops/registry.h"
 
 namespace seedfeed {
 namespace {
@@ -15,7 +15,8 @@ Range ParseJitter(const char* name, google::protobuf::RepeatedField<double> give
     given.Add(centre + given[0]);
     given[0] = centre == 0 ? -given[0] : std::max(centre - given[0], 0.0);
   }
-  return ParseRange(name, given, {centre, centre}, allowed);
+  if (given.empty()) return {centre, centre};
+  return ParseRange(std::span(given.data(), given.size()), name, allowed);
 }
 
 class ColorJitter : public Op {
@@ -65,14 +66,8 @@ class RandomGrayscale : public Op {
   double p_;
 };
 
+SEEDFEED_REGISTER_OP(color_jitter, ColorJitter);
+SEEDFEED_REGISTER_OP(random_grayscale, RandomGrayscale);
+
 }  // namespace
-
-std::unique_ptr<Op> MakeOp(const proto::ColorJitter& spec) {
-  return std::make_unique<ColorJitter>(spec);
-}
-
-std::unique_ptr<Op> MakeOp(const proto::RandomGrayscale& spec) {
-  return std::make_unique<RandomGrayscale>(spec);
-}
-
 }  // namespace seedfeed

@@ -4,7 +4,7 @@
 
 #include "common/base/fail.h"
 #include "common/stream/math.h"
-#include "server/ops/op.h"
+#include "server/ops/registry.h"
 
 namespace seedfeed {
 namespace {
@@ -32,7 +32,7 @@ struct Padding {
 class Border {
  public:
   Border() = default;
-  Border(const std::string& mode, const Numbers& fill) : fill_(fill) {
+  Border(const std::string& mode, const Fill& fill) : fill_(fill) {
     constexpr std::array kNames{"constant", "edge", "reflect", "symmetric"};
     const auto* name = std::ranges::find(kNames, mode);
     if (name == kNames.end()) {
@@ -98,7 +98,7 @@ class RandomCrop : public Op {
       : size_(ParseSize(spec.size())),
         padding_(Padding::Parse(spec.padding())),
         pad_if_needed_(spec.pad_if_needed()),
-        border_(spec.padding_mode(), spec.fill()) {}
+        border_(spec.padding_mode(), Fill(spec)) {}
 
   void Describe(Output& output) override {
     border_.Check(output);
@@ -154,7 +154,7 @@ class CenterCrop : public Op {
 class Pad : public Op {
  public:
   explicit Pad(const proto::Pad& spec)
-      : padding_(Padding::Parse(spec.padding())), border_(spec.padding_mode(), spec.fill()) {
+      : padding_(Padding::Parse(spec.padding())), border_(spec.padding_mode(), Fill(spec)) {
     if (spec.padding().empty()) Fail("it needs a padding");
   }
 
@@ -179,16 +179,9 @@ class Pad : public Op {
   Border border_;
 };
 
+SEEDFEED_REGISTER_OP(random_crop, RandomCrop);
+SEEDFEED_REGISTER_OP(center_crop, CenterCrop);
+SEEDFEED_REGISTER_OP(pad, Pad);
+
 }  // namespace
-
-std::unique_ptr<Op> MakeOp(const proto::Pad& spec) { return std::make_unique<Pad>(spec); }
-
-std::unique_ptr<Op> MakeOp(const proto::RandomCrop& spec) {
-  return std::make_unique<RandomCrop>(spec);
-}
-
-std::unique_ptr<Op> MakeOp(const proto::CenterCrop& spec) {
-  return std::make_unique<CenterCrop>(spec);
-}
-
 }  // namespace seedfeed

@@ -1,9 +1,10 @@
 #include "server/ops/erase.h"
 
 #include "common/base/fail.h"
+#include "common/base/op_defaults.h"
 #include "common/stream/distributions.h"
 #include "common/stream/math.h"
-#include "server/ops/op.h"
+#include "server/ops/registry.h"
 
 namespace seedfeed {
 namespace {
@@ -11,10 +12,8 @@ namespace {
 class RandomErasing : public Op {
  public:
   explicit RandomErasing(const proto::RandomErasing& spec)
-      : spec_(spec),
-        p_(ParseProbability(spec.p())),
-        scale_(ParseRange("scale", spec.scale(), {0.02, 0.33}, {0, 1})) {
-    const Range ratio = ParseRange("ratio", spec.ratio(), {0.3, 3.3}, {1e-6, 1e6});
+      : spec_(spec), p_(ParseProbability(spec.p())), scale_(ParseRange(spec, "scale", {0, 1})) {
+    const Range ratio = ParseRange(spec, "ratio", {1e-6, 1e6});
     log_ratio_ = {Log(ratio.low), Log(ratio.high)};
     if (spec.random() && !spec.value().empty()) Fail("value and random exclude each other");
   }
@@ -24,12 +23,13 @@ class RandomErasing : public Op {
     floating_ = output.floating();
     normalized_ = output.normalize.has_value();
     if (spec_.random() && !floating_) Fail("random values are floats; put it after Normalize");
-    const int given = spec_.value_size();
+    const std::vector<double> values = ListOrDefault(spec_, "value");
+    const auto given = static_cast<int>(values.size());
     if (given > 1 && given != output.channels) {
       Fail("value has {} numbers, but the images have {} channels", given, output.channels);
     }
-    for (int c = 0; c < output.channels && given > 0; ++c) {
-      const double value = spec_.value(c % given);
+    for (int c = 0; c < output.channels; ++c) {
+      const double value = values[c % given];
       if (floating_ ? !(std::abs(value) <= 1e12) : !(value >= 0 && value <= 255)) {
         Fail("the image cannot hold the value {}", value);
       }
@@ -77,11 +77,9 @@ class RandomErasing : public Op {
   bool normalized_ = false;
 };
 
-}  // namespace
+SEEDFEED_REGISTER_OP(random_erasing, RandomErasing);
 
-std::unique_ptr<Op> MakeOp(const proto::RandomErasing& spec) {
-  return std::make_unique<RandomErasing>(spec);
-}
+}  // namespace
 
 void EraseFloats(const Canvas& canvas, const Output& output, float* values) {
   for (const Erasure* it = canvas.erasures(); it != nullptr; it = it->next) {

@@ -1,4 +1,4 @@
-#include "server/ops/op.h"
+#include "server/ops/registry.h"
 
 namespace seedfeed {
 namespace {
@@ -21,10 +21,8 @@ class RandomFlip : public Op {
   bool vertical_;
 };
 
+SEEDFEED_REGISTER_OP(random_horizontal_flip, RandomFlip, /*vertical=*/false);
+SEEDFEED_REGISTER_OP(random_vertical_flip, RandomFlip, /*vertical=*/true);
+
 }  // namespace
-
-std::unique_ptr<Op> MakeOp(const proto::RandomFlip& spec, bool vertical) {
-  return std::make_unique<RandomFlip>(spec, vertical);
-}
-
 }  // namespace seedfeed

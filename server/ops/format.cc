@@ -4,7 +4,7 @@
 
 #include "common/base/dtypes.h"
 #include "common/base/fail.h"
-#include "server/ops/op.h"
+#include "server/ops/registry.h"
 
 namespace seedfeed {
 namespace {
@@ -68,19 +68,14 @@ class ToDtype : public Op {
 
 class ChannelsLast : public Op {
  public:
+  explicit ChannelsLast(const proto::ChannelsLast& /*spec*/) {}
+
   void Describe(Output& output) override { output.channels_last = true; }
 };
 
+SEEDFEED_REGISTER_OP(normalize, Normalize);
+SEEDFEED_REGISTER_OP(to_dtype, ToDtype);
+SEEDFEED_REGISTER_OP(channels_last, ChannelsLast);
+
 }  // namespace
-
-std::unique_ptr<Op> MakeOp(const proto::Normalize& spec) {
-  return std::make_unique<Normalize>(spec);
-}
-
-std::unique_ptr<Op> MakeOp(const proto::ToDtype& spec) { return std::make_unique<ToDtype>(spec); }
-
-std::unique_ptr<Op> MakeOp(const proto::ChannelsLast& /*spec*/) {
-  return std::make_unique<ChannelsLast>();
-}
-
 }  // namespace seedfeed

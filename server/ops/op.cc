@@ -1,6 +1,7 @@
 #include "server/ops/op.h"
 
 #include "common/base/fail.h"
+#include "common/base/op_defaults.h"
 
 namespace seedfeed {
 
@@ -24,9 +25,11 @@ double ParseProbability(double p) {
   return p;
 }
 
-Range ParseRange(const char* name, const google::protobuf::RepeatedField<double>& range,
-                 Range fallback, Range allowed) {
-  if (range.empty()) return fallback;
+Range ParseRange(const google::protobuf::Message& spec, const char* field, Range allowed) {
+  return ParseRange(ListOrDefault(spec, field), field, allowed);
+}
+
+Range ParseRange(std::span<const double> range, const char* name, Range allowed) {
   if (range.size() != 2) Fail("{} must be two numbers, not {}", name, range.size());
   if (!(allowed.low <= range[0] && range[0] <= range[1] && range[1] <= allowed.high)) {
     Fail("{} must be [low, high] within {} to {}, not [{}, {}]", name, allowed.low, allowed.high,
@@ -35,8 +38,10 @@ Range ParseRange(const char* name, const google::protobuf::RepeatedField<double>
   return {range[0], range[1]};
 }
 
-Fill::Fill(const google::protobuf::RepeatedField<int32_t>& levels) : given_(levels.size()) {
-  for (const int32_t level : levels) {
+Fill::Fill(const google::protobuf::Message& spec) {
+  const std::vector<double> levels = ListOrDefault(spec, "fill");
+  given_ = static_cast<int>(levels.size());
+  for (const double level : levels) {
     if (level < 0 || level > 255) Fail("fill must be from 0 to 255, not {}", level);
   }
   for (int c = 0; c < kMaxChannels && given_ > 0; ++c) {

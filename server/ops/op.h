@@ -3,6 +3,7 @@
 #include <google/protobuf/repeated_field.h>
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "common/stream/random.h"
@@ -12,22 +13,28 @@
 
 namespace seedfeed {
 
-// One step of a pipeline. It remembers nothing from one sample to the next.
+using OpSpecs = google::protobuf::RepeatedPtrField<proto::Op>;
+
+// One operation of a pipeline. An op keeps no state from one sample to the next.
+//
+// Its constructor takes the op's message from ops.proto, and throws Error on a bad argument.
+// SEEDFEED_REGISTER_OP in registry.h makes it known to pipelines.
 class Op {
  public:
   virtual ~Op() = default;
 
-  // Turns what would be delivered without this op into what is delivered with it. Called once.
-  // Throws if the op cannot stand at this place.
+  // Called once, when the pipeline is built. `output` describes what the earlier ops produce, and
+  // the op updates it if it changes the size or the type. Throws if the op cannot follow those ops.
   virtual void Describe(Output& output) = 0;
 
-  // An op that only describes the output leaves this as it is.
+  // Called for each sample. `draws` belongs to this op and this sample alone. An op that only
+  // changes the output's format does not override this.
   virtual void Apply(Canvas& /*canvas*/, Draws& /*draws*/) const {}
 };
 
-// An op in its place in a pipeline.
+// An op together with the purpose that keys its draws (docs/stream.md, "Draws").
 struct KeyedOp {
-  // `parent` is any draws of the sample's key.
+  // `parent` may be any Draws of the sample; only its key is used.
   void Apply(Canvas& canvas, const Draws& parent) const {
     Draws draws = parent.For(purpose);
     op->Apply(canvas, draws);
@@ -38,46 +45,30 @@ struct KeyedOp {
 };
 using KeyedOps = std::vector<KeyedOp>;
 
-// Each throws on a bad argument.
-std::unique_ptr<Op> MakeOp(const proto::RandomResizedCrop& spec);
-std::unique_ptr<Op> MakeOp(const proto::RandomCrop& spec);
-std::unique_ptr<Op> MakeOp(const proto::RandomFlip& spec, bool vertical);
-std::unique_ptr<Op> MakeOp(const proto::Resize& spec);
-std::unique_ptr<Op> MakeOp(const proto::CenterCrop& spec);
-std::unique_ptr<Op> MakeOp(const proto::Pad& spec);
-std::unique_ptr<Op> MakeOp(const proto::ColorJitter& spec);
-std::unique_ptr<Op> MakeOp(const proto::RandomGrayscale& spec);
-std::unique_ptr<Op> MakeOp(const proto::GaussianBlur& spec);
-std::unique_ptr<Op> MakeOp(const proto::RandAugment& spec);
-std::unique_ptr<Op> MakeOp(const proto::TrivialAugmentWide& spec);
-std::unique_ptr<Op> MakeOp(const proto::RandomErasing& spec);
-std::unique_ptr<Op> MakeOp(const proto::RowBlend& spec, bool cut);
-std::unique_ptr<Op> MakeOp(const proto::RandomApply& spec, KeyedOps ops);
-std::unique_ptr<Op> MakeOp(const proto::RandomChoice& spec, KeyedOps ops);
-std::unique_ptr<Op> MakeOp(const proto::Normalize& spec);
-std::unique_ptr<Op> MakeOp(const proto::ToDtype& spec);
-std::unique_ptr<Op> MakeOp(const proto::ChannelsLast& spec);
-
-// For `seedfeed explain`.
+// Records a box that an op drew, for `seedfeed explain`.
 void NoteBox(const Canvas& canvas, const char* name, const Box& box);
 
-// For the ops' arguments.
+// Checks a size that is given as one number or as [height, width].
 Size ParseSize(const google::protobuf::RepeatedField<int32_t>& size);
+// Returns `p`, or throws if it is not from 0 to 1.
 double ParseProbability(double p);
 
 struct Range {
   double low;
   double high;
 };
-Range ParseRange(const char* name, const google::protobuf::RepeatedField<double>& range,
-                 Range fallback, Range allowed);
+// Reads the list `field` of an op's message, or its default, as [low, high] within `allowed`.
+Range ParseRange(const google::protobuf::Message& spec, const char* field, Range allowed);
+// Checks numbers that the caller has already read. `name` is for the error message.
+Range ParseRange(std::span<const double> range, const char* name, Range allowed);
 
-// The colour of what lies outside an image.
+// The colour of the area outside an image, from the `fill` field of an op's message.
 class Fill {
  public:
   Fill() = default;
-  explicit Fill(const google::protobuf::RepeatedField<int32_t>& levels);
+  explicit Fill(const google::protobuf::Message& spec);
 
+  // Throws if the number of levels does not suit the images' channels.
   void Check(const Output& output) const;
   const uint8_t* data() const { return levels_.data(); }
 
@@ -86,9 +77,11 @@ class Fill {
   std::array<uint8_t, kMaxChannels> levels_{};
 };
 
-// Each throws unless the op stands where its name says, and where those above it say.
+// Throws if an earlier op is MixUp or CutMix, after which single samples can no longer be changed.
 void RequireUnblended(const Output& output);
+// Throws as RequireUnblended does, and also if an earlier op has converted the image to floats.
 void RequireLevels(const Output& output);
+// Throws as RequireLevels does, and also unless the image has one or three channels.
 void RequireGreyOrRgb(const Output& output);
 
 }  // namespace seedfeed

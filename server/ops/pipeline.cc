@@ -5,64 +5,29 @@
 #include "common/base/fail.h"
 #include "common/base/limits.h"
 #include "server/ops/erase.h"
+#include "server/ops/registry.h"
 
 namespace seedfeed {
 namespace {
 
-std::string_view NameOfKind(const proto::Op& op) {
-  const auto* field = proto::Op::descriptor()->FindFieldByNumber(op.kind_case());
-  return field != nullptr ? std::string_view(field->name()) : "empty";
-}
-
-// Numbers the occurrences of each kind in the order in which the ops are written.
+// Builds a pipeline's ops and gives each its purpose. Ops of one kind are numbered in the order in
+// which they are written, so that two flips in one pipeline draw independently.
 class OpBuilder {
  public:
-  KeyedOp Make(const proto::Op& op, uint64_t depth = 0) {
+  KeyedOp Build(const proto::Op& spec, uint64_t depth = 0) {
     Limits::Get().nesting.Check("the depth of ops within ops", depth);
-    const uint64_t purpose = Purpose(op.kind_case(), occurrences_[op.kind_case()]++);
-    return {MakeAny(op, depth), purpose};
+    const uint64_t purpose = Purpose(spec.kind_case(), occurrences_[spec.kind_case()]++);
+    const auto build_nested = [&](const OpSpecs& specs) {
+      KeyedOps ops;
+      for (const proto::Op& nested : specs) {
+        ops.push_back(Within(NameOfKind(nested), [&] { return Build(nested, depth + 1); }));
+      }
+      return ops;
+    };
+    return {MakeOp(spec, build_nested), purpose};
   }
 
  private:
-  KeyedOps MakeAll(const OpSpecs& specs, uint64_t depth) {
-    KeyedOps ops;
-    for (const proto::Op& op : specs) {
-      ops.push_back(Within(NameOfKind(op), [&] { return Make(op, depth + 1); }));
-    }
-    return ops;
-  }
-
-  std::unique_ptr<Op> MakeAny(const proto::Op& op, uint64_t depth) {
-    // clang-format off
-    switch (op.kind_case()) {
-      case proto::Op::kRandomResizedCrop: return MakeOp(op.random_resized_crop());
-      case proto::Op::kRandomCrop: return MakeOp(op.random_crop());
-      case proto::Op::kRandomHorizontalFlip: return MakeOp(op.random_horizontal_flip(), false);
-      case proto::Op::kRandomVerticalFlip: return MakeOp(op.random_vertical_flip(), true);
-      case proto::Op::kResize: return MakeOp(op.resize());
-      case proto::Op::kCenterCrop: return MakeOp(op.center_crop());
-      case proto::Op::kPad: return MakeOp(op.pad());
-      case proto::Op::kColorJitter: return MakeOp(op.color_jitter());
-      case proto::Op::kRandomGrayscale: return MakeOp(op.random_grayscale());
-      case proto::Op::kGaussianBlur: return MakeOp(op.gaussian_blur());
-      case proto::Op::kRandAugment: return MakeOp(op.rand_augment());
-      case proto::Op::kTrivialAugmentWide: return MakeOp(op.trivial_augment_wide());
-      case proto::Op::kRandomErasing: return MakeOp(op.random_erasing());
-      case proto::Op::kMixUp: return MakeOp(op.mix_up(), false);
-      case proto::Op::kCutMix: return MakeOp(op.cut_mix(), true);
-      case proto::Op::kNormalize: return MakeOp(op.normalize());
-      case proto::Op::kToDtype: return MakeOp(op.to_dtype());
-      case proto::Op::kChannelsLast: return MakeOp(op.channels_last());
-      case proto::Op::kRandomApply:
-        return MakeOp(op.random_apply(), MakeAll(op.random_apply().transforms(), depth));
-      case proto::Op::kRandomChoice:
-        return MakeOp(op.random_choice(), MakeAll(op.random_choice().transforms(), depth));
-      case proto::Op::KIND_NOT_SET: break;
-    }
-    // clang-format on
-    Fail("it names no op that this daemon knows");
-  }
-
   std::map<uint32_t, uint32_t> occurrences_;
 };
 
@@ -70,11 +35,11 @@ class OpBuilder {
 
 Pipeline::Pipeline(const OpSpecs& ops, Size first, int channels, uint64_t classes)
     : output_{.size = first, .channels = channels, .classes = classes} {
-  OpBuilder maker;
+  OpBuilder builder;
   int place = 0;
   for (const proto::Op& spec : ops) {
     Within(fmt::format("op {} of the transform ({})", ++place, NameOfKind(spec)), [&] {
-      KeyedOp keyed = maker.Make(spec);
+      KeyedOp keyed = builder.Build(spec);
       keyed.op->Describe(output_);
       if (!output_.blended || blend_op_.op) return ops_.push_back(std::move(keyed));
       blend_op_ = std::move(keyed);

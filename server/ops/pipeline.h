@@ -6,8 +6,6 @@
 
 namespace seedfeed {
 
-using OpSpecs = google::protobuf::RepeatedPtrField<proto::Op>;
-
 // A job's ops, checked and ready to run.
 class Pipeline {
  public:

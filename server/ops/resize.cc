@@ -3,7 +3,7 @@
 
 #include "common/base/fail.h"
 #include "common/stream/math.h"
-#include "server/ops/op.h"
+#include "server/ops/registry.h"
 
 namespace seedfeed {
 namespace {
@@ -60,8 +60,8 @@ class RandomResizedCrop : public Op {
   explicit RandomResizedCrop(const proto::RandomResizedCrop& spec)
       : size_(ParseSize(spec.size())),
         filter_(Filter::Parse(spec.interpolation(), spec.antialias())),
-        scale_(ParseRange("scale", spec.scale(), {0.08, 1}, {0, 1e6})),
-        ratio_(ParseRange("ratio", spec.ratio(), {3.0 / 4, 4.0 / 3}, {1e-6, 1e6})),
+        scale_(ParseRange(spec, "scale", {0, 1e6})),
+        ratio_(ParseRange(spec, "ratio", {1e-6, 1e6})),
         log_ratio_{Log(ratio_.low), Log(ratio_.high)} {}
 
   void Describe(Output& output) override {
@@ -107,12 +107,8 @@ class RandomResizedCrop : public Op {
   Range log_ratio_;
 };
 
+SEEDFEED_REGISTER_OP(resize, Resize);
+SEEDFEED_REGISTER_OP(random_resized_crop, RandomResizedCrop);
+
 }  // namespace
-
-std::unique_ptr<Op> MakeOp(const proto::Resize& spec) { return std::make_unique<Resize>(spec); }
-
-std::unique_ptr<Op> MakeOp(const proto::RandomResizedCrop& spec) {
-  return std::make_unique<RandomResizedCrop>(spec);
-}
-
 }  // namespace seedfeed

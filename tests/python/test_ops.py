@@ -1,5 +1,6 @@
 """The ops of training recipes against torchvision. docs/native.md has the tolerances."""
 
+import inspect
 import math
 
 import numpy as np
@@ -12,6 +13,7 @@ from torchvision.transforms import InterpolationMode, v2
 
 import reference
 import seedfeed as sf
+from seedfeed import _core
 from support import noise, pull, save, whole
 
 NORM = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -259,3 +261,12 @@ def test_the_first_op_that_cannot_run_is_named(tmp_path):
             sf.ImageFolder(tmp_path, v2.Compose([v2.Resize(8), op, v2.ElasticTransform()]))
     with pytest.raises(sf.Error, match="NumPy lacks"):
         whole(sf.ImageFolder(tmp_path, sf.ToDtype(torch.bfloat16)))
+
+
+def test_every_op_has_an_exported_class_with_torchvisions_defaults():
+    assert sorted(getattr(sf, name)._kind for name in sf.ops.__all__) == sorted(_core.op_messages())
+    for name in set(sf.ops.__all__) - {"ChannelsLast"}:
+        theirs = inspect.signature(getattr(v2, name).__init__).parameters
+        for ours in inspect.signature(getattr(sf, name)).parameters.values():
+            expected = theirs[ours.name].default
+            assert ours.default == getattr(expected, "value", expected), (name, ours.name)

@@ -88,6 +88,19 @@ std::string RandomColourOps(std::mt19937& random) {
                      filter);
 }
 
+TEST(Pipeline, EveryOpInTheProtoFileIsRegistered) {
+  const auto* kinds = proto::Op::descriptor()->FindOneofByName("kind");
+  for (int i = 0; i < kinds->field_count(); ++i) {
+    try {
+      MakePipeline(fmt::format(R"({{"{}": {{}}}})", kinds->field(i)->name()), {8, 8});
+    } catch (const Error& error) {
+      // An op that is registered may still refuse a message with no arguments.
+      EXPECT_THAT(error.what(), ::testing::Not(::testing::HasSubstr("names no op")));
+    }
+  }
+  EXPECT_ERROR(MakePipeline("{}", {8, 8}), "names no op");
+}
+
 TEST(Pipeline, EveryHighwayTargetGivesTheSameBytes) {
   const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
   ASSERT_GT(targets.size(), 1);

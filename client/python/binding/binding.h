@@ -9,5 +9,6 @@ void BindStream(nanobind::module_& module);
 void BindDaemonClient(nanobind::module_& module);
 void BindSeeding(nanobind::module_& module);
 void BindWorker(nanobind::module_& module);
+void BindOps(nanobind::module_& module);
 
 }  // namespace seedfeed

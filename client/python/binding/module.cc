@@ -27,4 +27,5 @@ NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param)
   seedfeed::BindDaemonClient(module);
   seedfeed::BindSeeding(module);
   seedfeed::BindWorker(module);
+  seedfeed::BindOps(module);
 }

@@ -17,8 +17,8 @@ from seedfeed import _core, _shipping
 from seedfeed._errors import ArgumentError, whole_number
 from seedfeed._fetch import Fetcher, Recipe, WorkerInfo, set_worker_info
 from seedfeed._python_engines import fresh_python
-from seedfeed._sources import find_source
 from seedfeed._torch import HAVE_TORCH, Tensor, torch
+from seedfeed.sources import find_source
 
 # A run's result: for each index, a digest of each field.
 _Digests = dict[int, dict[str, str]]

@@ -20,6 +20,9 @@ SETUP_KIND: int
 class Error(RuntimeError): ...
 
 def usable_cores() -> int: ...
+def op_messages() -> dict[str, dict[str, tuple[str, bool, object]]]:
+    """For each op, maps each field to its type, whether it is repeated, and its default."""
+
 def key_words(
     seed: int, epoch: int, index: int, visit: int, kind: int, occurrence: int, /
 ) -> tuple[int, int, int, int]: ...

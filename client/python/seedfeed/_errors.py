@@ -29,3 +29,8 @@ def real_number(name: str, value: Any, low: float = -1e300, high: float = 1e300)
         bounds = f" from {low:g} to {high:g}" if high < 1e300 else ""
         raise ArgumentError(f"{name} must be a number{bounds}, not {value!r}")
     return number
+
+
+def dtype_name(dtype: Any) -> str:
+    """Returns the name that a job file has for a NumPy type, a torch type or a type's name."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")

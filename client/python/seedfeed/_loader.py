@@ -18,8 +18,8 @@ from seedfeed._passes import DrawnPass, PlannedPass
 from seedfeed._python_engines import InlineEngine, WorkerEngine
 from seedfeed._ranks import SeedCheck
 from seedfeed._samplers import choose_seed, length_of, recognise
-from seedfeed._sources import find_source
 from seedfeed._torch import HAVE_TORCH, torch
+from seedfeed.sources import find_source
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seedfeed import _core, _daemon
-from seedfeed._compose import transform_spec
-from seedfeed._errors import ArgumentError, real_number, whole_number
+from seedfeed._errors import ArgumentError, dtype_name, real_number, whole_number
 from seedfeed._torch import Subset
+from seedfeed.ops._compose import transform_spec
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -179,7 +179,7 @@ class Tokens(Source):
     ) -> None:
         tokens = {**_patterns(paths), "seq_len": whole_number("seq_len", seq_len, 1, 2**31)}
         if dtype is not None:
-            tokens["dtype"] = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+            tokens["dtype"] = dtype_name(dtype)
         if stride is not None:
             tokens["stride"] = whole_number("stride", stride, 1, 2**31)
         super().__init__({"tokens": tokens})

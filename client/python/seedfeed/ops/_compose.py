@@ -1,14 +1,17 @@
-"""Ops that hold ops, and the way from any transform, torchvision's too, to a job's list of ops."""
+"""Converts a transform, which may be torchvision's, into a job's list of ops.
+
+RandomApply and RandomChoice are here too, because their arguments are transforms.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from seedfeed import _ops
 from seedfeed._errors import ArgumentError, real_number
-from seedfeed._ops import Op, ToDtype
+from seedfeed.ops._classes import CenterCrop, Normalize, RandomHorizontalFlip, Resize, ToDtype
+from seedfeed.ops._op import DEFAULT, Op, op_classes
 
-# They change how torchvision holds an image, and no value.
+# These torchvision ops change only the Python type that holds an image, so they need no native op.
 _WITHOUT_EFFECT = frozenset({"Identity", "PILToTensor", "ToImage", "ToPureTensor"})
 
 
@@ -16,9 +19,8 @@ _WITHOUT_EFFECT = frozenset({"Identity", "PILToTensor", "ToImage", "ToPureTensor
 class RandomApply(Op):
     """Runs all of `transforms` with probability `p`."""
 
-    _kind = "random_apply"
     transforms: Sequence[Any]
-    p: float = 0.5
+    p: float = DEFAULT
 
     def _spec(self) -> dict[str, Any]:
         held = transform_spec(self.transforms)
@@ -29,12 +31,11 @@ class RandomApply(Op):
 class RandomChoice(Op):
     """Runs one of `transforms`, chosen by the weights `p`."""
 
-    _kind = "random_choice"
     transforms: Sequence[Any]
     p: Sequence[float] | None = None
 
     def _spec(self) -> dict[str, Any]:
-        nothing = [_ops.RandomHorizontalFlip(0)]
+        nothing = [RandomHorizontalFlip(0)]
         branches = [_Flattener()(branch) or nothing for branch in self.transforms]
         held = [ops[0] if len(ops) == 1 else RandomApply(ops, 1) for ops in branches]
         weights = [real_number("RandomChoice's p", it) for it in (() if self.p is None else self.p)]
@@ -49,7 +50,11 @@ def _cannot_run(op: Any, why: str) -> ArgumentError:
 
 
 class _Flattener:
-    """Reads torchvision's ops as they act on what its ImageFolder gives them: a Pillow image."""
+    """Flattens a transform into a list of Seedfeed's ops.
+
+    Some torchvision ops treat Pillow images and tensors differently. torchvision's ImageFolder
+    starts with a Pillow image, so this class does too, and notes when an op makes it a tensor.
+    """
 
     def __init__(self) -> None:
         self._on_tensors = False
@@ -59,7 +64,8 @@ class _Flattener:
             return [transform]
         if isinstance(transform, type):
             raise _cannot_run(transform, "it is a class, and needs calling")
-        if type(transform).__module__.startswith("torchvision.transforms"):  # No subclass is.
+        # A user's subclass may behave differently, and fails this test because of its module.
+        if type(transform).__module__.startswith("torchvision.transforms"):
             return self._from_torchvision(transform)
         if isinstance(transform, Iterable) and not isinstance(transform, str):
             return [op for part in transform for op in self(part)]
@@ -74,19 +80,19 @@ class _Flattener:
             return []
         if name in ("ToTensor", "ConvertImageDtype"):
             return [ToDtype(getattr(op, "dtype", "float32"), scale=True)]
-        if name == "ImageClassification":  # What pretrained weights' transforms() returns.
-            resize = _ops.Resize(op.resize_size, op.interpolation)
-            return [resize, _ops.CenterCrop(op.crop_size), _ops.Normalize(op.mean, op.std)]
-        kind = next((it for it in Op.__subclasses__() if it.__name__ == name), None)
+        if name == "ImageClassification":  # Pretrained weights' transforms() returns this class.
+            resize = Resize(op.resize_size, op.interpolation)
+            return [resize, CenterCrop(op.crop_size), Normalize(op.mean, op.std)]
+        kind = op_classes().get(name)
         if kind is None:
             raise _cannot_run(op, "it is not among Seedfeed's ops")
         if "default" not in getattr(getattr(op, "_labels_getter", None), "__name__", "default"):
             raise _cannot_run(op, "the labels are always the source's, so labels_getter has no use")
         given = {field.name: getattr(op, field.name) for field in fields(kind)}
-        return [kind(**{**given, **self._meant(op, name)})]
+        return [kind(**{**given, **self._translated(op, name)})]
 
-    def _meant(self, op: Any, name: str) -> dict[str, Any]:
-        """The arguments that torchvision keeps in another form, or reads in its own way."""
+    def _translated(self, op: Any, name: str) -> dict[str, Any]:
+        """Returns the arguments that cannot simply be copied from the torchvision op."""
         if name == "RandomApply":
             return {"transforms": self(op.transforms)}
         if name == "RandomChoice":
@@ -104,4 +110,5 @@ class _Flattener:
 
 
 def transform_spec(transform: Any) -> list[dict[str, Any]]:
+    """Returns a transform as the list of ops that a job file has."""
     return [] if transform is None else [op._spec() for op in _Flattener()(transform)]

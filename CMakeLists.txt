@@ -78,7 +78,7 @@ seedfeed_library(server/cache LINK seedfeed_server_storage)
 seedfeed_library(server/sources LINK seedfeed_server_cache seedfeed_server_codecs
   seedfeed_server_formats seedfeed_server_ops)
 seedfeed_library(server/worker LINK seedfeed_server_sources)
-seedfeed_library(server/coordinator LINK seedfeed_server_worker spdlog::spdlog)
+seedfeed_library(server/coordinator LINK seedfeed_server_sources spdlog::spdlog)
 
 seedfeed_library(client/cpp LINK seedfeed_common_ipc)
 target_include_directories(seedfeed_client_cpp PUBLIC client/cpp/include)
@@ -86,8 +86,8 @@ target_include_directories(seedfeed_client_cpp PUBLIC client/cpp/include)
 # The command line is the one place that links both sides: `seedfeed run` is a client.
 file(GLOB cli_sources CONFIGURE_DEPENDS server/cli/*.cc)
 add_executable(seedfeed ${cli_sources})
-target_link_libraries(seedfeed PRIVATE seedfeed_server_coordinator seedfeed_client_cpp
-  PkgConfig::prometheus)
+target_link_libraries(seedfeed PRIVATE seedfeed_server_coordinator seedfeed_server_worker
+  seedfeed_client_cpp PkgConfig::prometheus)
 seedfeed_expose(seedfeed server/cli)
 
 if(SEEDFEED_PYTHON)

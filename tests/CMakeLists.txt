@@ -25,10 +25,10 @@ endfunction()
 
 seedfeed_test(common seedfeed_common_ipc)
 seedfeed_test(server seedfeed_server_coordinator)
-seedfeed_test(end_to_end seedfeed_client_cpp seedfeed_server_coordinator)
+seedfeed_test(end_to_end seedfeed_client_cpp)
 add_dependencies(end_to_end_test seedfeed)
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  seedfeed_test(allocation seedfeed_server_sources)  # It replaces malloc, as a sanitizer does.
+  seedfeed_test(allocation seedfeed_server_worker)  # It replaces malloc, as a sanitizer does.
 endif()
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")

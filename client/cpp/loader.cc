@@ -87,8 +87,8 @@ Batch Loader::Fetch(uint64_t epoch, uint64_t position, bool in_turn) {
   batch.position_ = position;
   std::byte* slot = batch.memory_.get();
   const uint32_t rows = delivery.rows;
-  batch.indices_ = {reinterpret_cast<const uint64_t*>(slot), rows};
-  batch.valid_ = {reinterpret_cast<const bool*>(slot + ValidOffset(rows)), rows};
+  batch.indices_ = SlotHeader(slot, rows).indices();
+  batch.valid_ = SlotHeader(slot, rows).valid();
   const BatchLayout& layout = impl_->client.layout();
   batch.fields_.resize(layout.fields().size());
   for (size_t i = 0; i < batch.fields_.size(); ++i) {

@@ -27,6 +27,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "common/base/trace.h"
 #include "common/stream/order.h"
@@ -139,8 +140,33 @@ inline constexpr size_t kFieldAlignment = 64;
 constexpr uint64_t AlignField(uint64_t offset) {
   return (offset + kFieldAlignment - 1) / kFieldAlignment * kFieldAlignment;
 }
-constexpr uint64_t ValidOffset(uint64_t rows) { return rows * sizeof(uint64_t); }
-constexpr uint64_t FirstFieldOffset(uint64_t rows) { return AlignField(ValidOffset(rows) + rows); }
+
+// A view of the start of a slot, which says which sample each row holds and whether it is valid.
+class SlotHeader {
+ public:
+  static constexpr uint64_t ValidOffset(uint64_t rows) { return rows * sizeof(uint64_t); }
+  static constexpr uint64_t Bytes(uint64_t rows) { return ValidOffset(rows) + rows * sizeof(bool); }
+
+  SlotHeader(std::byte* slot, uint32_t rows) : slot_(slot), rows_(rows) {}
+
+  std::span<uint64_t> indices() const { return {reinterpret_cast<uint64_t*>(slot_), rows_}; }
+  std::span<bool> valid() const {
+    return {reinterpret_cast<bool*>(slot_ + ValidOffset(rows_)), rows_};
+  }
+
+  // Notes that `row` was asked to hold the sample `requested` and holds the sample `loaded`. The
+  // row is valid unless those differ, or it is padding, as the rows from `valid_rows` on are.
+  void Record(uint32_t row, uint64_t requested, uint64_t loaded, uint32_t valid_rows) const {
+    indices()[row] = loaded;
+    valid()[row] = row < valid_rows && loaded == requested;
+  }
+
+ private:
+  std::byte* slot_;
+  uint32_t rows_;
+};
+
+constexpr uint64_t FirstFieldOffset(uint64_t rows) { return AlignField(SlotHeader::Bytes(rows)); }
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
 static_assert(sizeof(DuplexHeader) == 512);

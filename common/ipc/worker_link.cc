@@ -84,10 +84,9 @@ const Mapping& WorkerLink::BatchCacheSlot(uint64_t bytes) {
 
 void WorkerLink::RecordRow(std::byte* slot, uint32_t row, uint64_t index) {
   const TaskRecord& record = task_.record;
-  const bool substitute = index != task_.samples[row - record.first_row].index;
-  if (substitute) ++trace_.stats.substitutes;
-  std::memcpy(slot + row * sizeof index, &index, sizeof index);
-  slot[ValidOffset(record.batch_rows) + row] = std::byte{row < record.valid_rows && !substitute};
+  const uint64_t requested = task_.samples[row - record.first_row].index;
+  if (index != requested) ++trace_.stats.substitutes;
+  SlotHeader(slot, record.batch_rows).Record(row, requested, index, record.valid_rows);
 }
 
 void WorkerLink::Finish(Outcome outcome, uint64_t bytes, std::string_view error) {

@@ -6,25 +6,22 @@
 
 namespace seedfeed {
 
-// The samples to try, in turn, in place of a bad one. None is the bad one itself.
-class Substitutes {
- public:
-  static constexpr int kTries = 32;
+inline constexpr int kSubstituteTries = 32;
 
-  Substitutes(const Key& key, uint64_t samples)
-      : draws_(key, Purpose(kSubstituteKind)), bad_(key.index), samples_(samples) {}
-
-  std::optional<uint64_t> Next() {
-    if (samples_ < 2 || tried_++ >= kTries) return std::nullopt;
-    const uint64_t other = draws_.Below(samples_ - 1);
-    return other < bad_ ? other : other + 1;
+// Finds the sample that replaces the bad sample `key.index`, in a dataset of `samples`. Native
+// sources and Python datasets both use this, so that they choose alike.
+//
+// `try_load(index)` is called on one candidate after another, never on the bad sample, and returns
+// whether the candidate loaded. The result is the first that did, or nothing if all the tries fail.
+template <typename TryLoad>
+std::optional<uint64_t> LoadSubstitute(const Key& key, uint64_t samples, const TryLoad& try_load) {
+  Draws draws(key, Purpose(kSubstituteKind));
+  for (int tries = 0; samples > 1 && tries < kSubstituteTries; ++tries) {
+    const uint64_t drawn = draws.Below(samples - 1);
+    const uint64_t index = drawn < key.index ? drawn : drawn + 1;
+    if (try_load(index)) return index;
   }
-
- private:
-  Draws draws_;
-  uint64_t bad_;
-  uint64_t samples_;
-  int tried_ = 0;
-};
+  return std::nullopt;
+}
 
 }  // namespace seedfeed

@@ -19,7 +19,7 @@ std::string ClassOf(const proto::Catalog& catalog, int64_t label) {
 std::string DescribeValue(const Replay& replay, const FieldSpec& field, const std::byte* value) {
   const size_t count = field.row_bytes / SizeOf(field.dtype);
   std::vector<std::string> parts;
-  if (field.name == "label" && replay.filler().blends()) {
+  if (field.name == "label" && replay.dataset().blended()) {
     const auto* shares = reinterpret_cast<const float*>(value);
     for (size_t i = 0; i < count; ++i) {
       if (shares[i] == 0) continue;
@@ -43,10 +43,10 @@ std::string DescribeValue(const Replay& replay, const FieldSpec& field, const st
 void Explain(const ReplayFlags& flags) {
   const Replay replay(ReadJob(flags.job), flags);
   fmt::print("{}\n", replay.title());
-  const std::vector<FieldSpec>& fields = replay.filler().layout().fields();
+  const std::vector<FieldSpec>& fields = replay.dataset().layout().fields();
   for (size_t row = 0; row < replay.rows().size(); ++row) {
     const Replay::Row& it = replay.rows()[row];
-    std::string line = fmt::format("row {}  {}", row, replay.filler().dataset().Name(it.index));
+    std::string line = fmt::format("row {}  {}", row, replay.dataset().Name(it.index));
     for (size_t i = 0; it.made && i < fields.size(); ++i) {
       line += DescribeValue(replay, fields[i], replay.Value(i, row));
     }

@@ -78,8 +78,8 @@ void Preview(const ReplayFlags& flags, const std::string& output_path) {
   proto::Job job = ReadJob(flags.job);
   MakeViewable(*job.mutable_source());
   const Replay replay(std::move(job), flags);
-  const Pipeline* pipeline = replay.filler().dataset().source().pipeline();
-  const Fields& fields = replay.filler().fields();
+  const Pipeline* pipeline = replay.dataset().source().pipeline();
+  const Fields& fields = replay.dataset().fields();
   const auto image = std::ranges::find(fields, "image", &proto::Field::name);
   if (pipeline == nullptr || image == fields.end()) Fail("the job has no images to show");
 

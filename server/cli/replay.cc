@@ -26,8 +26,8 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
   std::vector<Sample> samples;
   plan.Deal(at, samples);
   const auto rows = static_cast<uint32_t>(samples.size());
-  Limits::Get().batch_bytes.Check("the size of a batch in bytes", filler_->layout().Bytes(rows));
-  slot_.resize(filler_->layout().Bytes(rows));
+  Limits::Get().batch_bytes.Check("the size of a batch in bytes", dataset().layout().Bytes(rows));
+  slot_.resize(dataset().layout().Bytes(rows));
 
   Trace trace;
   trace.notes = &notes_;
@@ -40,8 +40,9 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
                      samples[(row + rows - 1) % rows]},
                     slot_.data(), workspace, *this);
     } catch (const Error& error) {
-      rows_.back().remark = fmt::format(
-          "{}{}", filler_->blends() ? "it, or the row that it is mixed with: " : "", error.what());
+      rows_.back().remark =
+          fmt::format("{}{}", dataset().blended() ? "it, or the row that it is mixed with: " : "",
+                      error.what());
     }
   }
   title_ = fmt::format("seed {}, epoch {}, step {}, position {}, rank {} of {}{}", at.seed,
@@ -55,12 +56,12 @@ void Replay::Working(uint32_t /*row*/) {
 
 void Replay::RecordRow(uint32_t row, uint64_t index) {
   Row& it = rows_[row];
-  if (index != it.index) it.remark = "in place of the bad " + filler_->dataset().Name(it.index);
+  if (index != it.index) it.remark = "in place of the bad " + dataset().Name(it.index);
   it = {index, it.remark, notes_, true};
 }
 
 const std::byte* Replay::Value(size_t field, size_t row) const {
-  const BatchLayout& layout = filler_->layout();
+  const BatchLayout& layout = dataset().layout();
   return slot_.data() + layout.Offset(field, static_cast<uint32_t>(rows_.size())) +
          row * layout.fields()[field].row_bytes;
 }

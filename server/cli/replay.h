@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "server/sources/batch_filler.h"
+#include "server/worker/batch_filler.h"
 
 namespace seedfeed {
 
@@ -29,7 +29,7 @@ class Replay : BatchFiller::Observer {
   Replay(proto::Job job, const ReplayFlags& flags);
 
   const proto::Catalog& catalog() const { return catalog_; }
-  const BatchFiller& filler() const { return *filler_; }
+  const Dataset& dataset() const { return filler_->dataset(); }
   const std::string& title() const { return title_; }
   const std::vector<Row>& rows() const { return rows_; }
   const std::byte* Value(size_t field, size_t row) const;

@@ -8,8 +8,8 @@
 
 namespace seedfeed {
 
-void BatchCache::Entry::Settle(bool whole) {
-  state = whole ? kReady : kLost;
+void BatchCache::Entry::Settle(bool succeeded) {
+  state = succeeded ? kReady : kLost;
   for (const std::weak_ptr<Waiter>& waiter : std::exchange(waiters, {})) {
     if (const std::shared_ptr<Waiter> wake = waiter.lock()) (*wake)();
   }

@@ -22,7 +22,7 @@ class BatchCache {
   // Its slot is not reused while anything but the shelf holds the entry.
   struct Entry {
     // Ends the making, and calls the waiters. They should look for the batch again.
-    void Settle(bool whole);
+    void Settle(bool succeeded);
 
     Key key;
     uint32_t slot;

@@ -9,7 +9,7 @@ double Seconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) *
 
 std::string Advice(const JobStats& job_stats, const proto::JobStatus& status, uint32_t cores) {
   const uint32_t workers = status.worker_pids_size();
-  const TaskStats& stats = job_stats.stats;
+  const TaskStats& stats = job_stats.tasks;
   const bool python = job_stats.source.empty();
   const auto stage = std::ranges::max_element(stats.nanoseconds) - stats.nanoseconds.begin();
   if (stage == kReadStage && stats.blocks_read > 0) {
@@ -35,7 +35,7 @@ std::string Advice(const JobStats& job_stats, const proto::JobStatus& status, ui
 void Report(const JobStats& job_stats, const TrainerStatus& trainer, uint32_t cores,
             proto::JobStatus& status) {
   const auto count = [](uint64_t number) { return static_cast<double>(number); };
-  const TaskStats& stats = job_stats.stats;
+  const TaskStats& stats = job_stats.tasks;
   const double seconds = Seconds(trainer.nanoseconds);
   status.set_source(job_stats.source.empty() ? "a Python dataset" : job_stats.source);
   status.set_epoch(count(trainer.epoch));

@@ -11,7 +11,7 @@ namespace seedfeed {
 // The work done for one connection, over all its jobs.
 struct JobStats {
   std::string source;  // Empty for a Python dataset.
-  TaskStats stats;
+  TaskStats tasks;
   uint64_t failed_batches = 0;
   uint64_t shared_batches = 0;
   uint64_t prefetch_bytes = 0;

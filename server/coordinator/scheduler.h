@@ -66,7 +66,7 @@ class Scheduler {
   struct Completion {
     JobId job;
     BatchId batch;
-    bool whole;
+    bool succeeded;
   };
   struct Stall {
     // kSuspect comes one tick before either of the others, to give time for a stack dump.

@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Time is counted in ticks, so a job that is suspended whole does not wake up to a timeout.
+// Time is counted in ticks, so a job that is suspended succeeded does not wake up to a timeout.
 constexpr Duration kTick = 50ms;
 
 SharedFd MakeStackFile() {
@@ -145,7 +145,7 @@ void WorkerPool::Relaunch(WorkerId id) {
 
 void WorkerPool::Dispatch() {
   while (const std::optional<Scheduler::Completion> it = scheduler_.Complete()) {
-    delegates_.at(it->job)->Complete(it->batch, it->whole);
+    delegates_.at(it->job)->Complete(it->batch, it->succeeded);
   }
   while (const std::optional<Scheduler::Task> task = scheduler_.Assign()) {
     try {

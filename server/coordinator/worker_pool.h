@@ -29,7 +29,7 @@ class WorkerPool {
                                            std::vector<Sample>& samples) = 0;
     // For messages. `row` may be any number.
     virtual std::string Name(BatchId batch, uint32_t row) const = 0;
-    virtual void Complete(BatchId batch, bool whole) = 0;
+    virtual void Complete(BatchId batch, bool succeeded) = 0;
     virtual void Deliver(BatchId batch, const Scheduler::Result& result) = 0;
     virtual void AddStats(const TaskStats& stats) = 0;
     virtual void Abort(const std::string& fault) = 0;

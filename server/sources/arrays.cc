@@ -19,16 +19,11 @@ struct ArrayFile {
   uint32_t fortran_order;
 };
 
-class StoredArray {
+// Reads the rows of one array. It maps the file at its first use.
+class ArrayReader {
  public:
-  StoredArray(std::string_view path, const ArrayFile& file, FieldSpec field, uint64_t rows)
-      : path_(path), file_(file), field_(std::move(field)), rows_(rows) {
-    const uint64_t room = file.bytes - file.offset;
-    if (file.offset > file.bytes || rows == 0 || field_.row_bytes > room / rows) FailDamagedIndex();
-  }
-
-  const std::string& path() const { return path_; }
-  const FieldSpec& field() const { return field_; }
+  ArrayReader(std::string_view path, const ArrayFile& file, FieldSpec field, uint64_t rows)
+      : path_(path), file_(file), field_(std::move(field)), rows_(rows) {}
 
   void Copy(uint64_t row, uint64_t task, std::byte* out) {
     if (row >= rows_) FailDamagedIndex();
@@ -88,55 +83,82 @@ class LoadedImage : public LazyImage {
 
 class ArraySource : public Source {
  public:
-  ArraySource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index) {
-    const Table<ArrayFile> files = index.Next<ArrayFile>();
+  ArraySource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index)
+      : files_(index.Next<ArrayFile>()), stored_(catalog.fields()), rows_(catalog.samples()) {
     fields_ = catalog.fields();
-    const BatchLayout layout(fields_);
-    for (const FieldSpec& field : layout.fields()) {
-      const size_t place = arrays_.size();
-      arrays_.emplace_back(files.Text(place), files[place], field, catalog.samples());
+    for (size_t place = 0; place < stored_.fields().size(); ++place) {
+      const FieldSpec& field = stored_.fields()[place];
+      const ArrayFile& file = files_[place];
+      if (file.offset > file.bytes || rows_ == 0 ||
+          field.row_bytes > (file.bytes - file.offset) / rows_) {
+        FailDamagedIndex();
+      }
       if (field.name != "image" || spec.transform().empty()) continue;
       const std::vector<int64_t>& shape = field.shape;
       const int64_t channels = shape.size() == 3 ? shape[2] : 1;
       if (field.dtype != DType::kUint8 || shape.size() < 2 || shape.size() > 3 || channels < 1 ||
           channels > kMaxChannels) {
         Fail("a transform needs {} to be uint8, and N×H×W or N×H×W×C with up to {} channels",
-             files.Text(place), kMaxChannels);
+             files_.Text(place), kMaxChannels);
       }
       CheckSize(shape[0], shape[1]);
       size_ = {static_cast<int>(shape[0]), static_cast<int>(shape[1])};
       pipeline_.emplace(spec.transform(), size_, static_cast<int>(channels), catalog.class_count());
       fields_[static_cast<int>(image_ = place)] = ImageField(*pipeline_);
     }
-    if (arrays_.empty()) FailDamagedIndex();
+    if (fields_.empty()) FailDamagedIndex();
     if (!spec.transform().empty() && !pipeline_) Fail("a transform needs an array named 'image'");
   }
 
   const Pipeline* pipeline() const override { return pipeline_ ? &*pipeline_ : nullptr; }
 
-  void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
-            Workspace& workspace) override {
-    Image image;
-    if (pipeline_) image = Image::Make(size_, pipeline_->output().channels, workspace.arena);
-    for (size_t i = 0; i < arrays_.size(); ++i) {
-      arrays_[i].Copy(item, workspace.task,
-                      i == image_ ? reinterpret_cast<std::byte*>(image.data) : out[i]);
-    }
-    workspace.trace.Lap(kReadStage);
-    LoadedImage lazy_image(image);
-    if (pipeline_) pipeline_->Run(lazy_image, key, workspace.arena, workspace.trace, out[image_]);
-  }
-
-  void WillNeed(uint64_t item, const Workspace& workspace) override {
-    for (StoredArray& array : arrays_) array.WillNeed(item, workspace.task);
-  }
-
   std::string Locate(uint64_t item) const override {
-    return fmt::format("row {} of {}", item, arrays_[0].path());
+    return fmt::format("row {} of {}", item, files_.Text(0));
+  }
+
+  std::unique_ptr<SourceReader> MakeReader() const override {
+    return std::make_unique<Reader>(*this);
   }
 
  private:
-  std::vector<StoredArray> arrays_;
+  class Reader : public SourceReader {
+   public:
+    explicit Reader(const ArraySource& source) : source_(source) {
+      for (const FieldSpec& field : source.stored_.fields()) {
+        const size_t place = arrays_.size();
+        arrays_.emplace_back(source.files_.Text(place), source.files_[place], field, source.rows_);
+      }
+    }
+
+    void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
+              Workspace& workspace) override {
+      const Pipeline* pipeline = source_.pipeline();
+      Image image;
+      if (pipeline != nullptr) {
+        image = Image::Make(source_.size_, pipeline->output().channels, workspace.arena);
+      }
+      for (size_t i = 0; i < arrays_.size(); ++i) {
+        arrays_[i].Copy(item, workspace.task,
+                        i == source_.image_ ? reinterpret_cast<std::byte*>(image.data) : out[i]);
+      }
+      workspace.trace.Lap(kReadStage);
+      if (pipeline == nullptr) return;
+      LoadedImage loaded(image);
+      pipeline->Run(loaded, key, workspace.arena, workspace.trace, out[source_.image_]);
+    }
+
+    void WillNeed(uint64_t item, const Workspace& workspace) override {
+      for (ArrayReader& array : arrays_) array.WillNeed(item, workspace.task);
+    }
+
+   private:
+    const ArraySource& source_;
+    std::vector<ArrayReader> arrays_;
+  };
+
+  Table<ArrayFile> files_;
+  BatchLayout stored_;  // The fields as the files hold them, before any transform.
+  uint64_t rows_;
   std::optional<Pipeline> pipeline_;
   size_t image_ = SIZE_MAX;  // The array that the pipeline takes.
   Size size_;

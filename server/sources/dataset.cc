@@ -1,12 +1,15 @@
 #include "server/sources/dataset.h"
 
+#include <algorithm>
+
+#include "common/base/dtypes.h"
 #include "common/base/fail.h"
-#include "common/stream/substitutes.h"
+#include "server/ops/pipeline.h"
 
 namespace seedfeed {
 
 Dataset::Dataset(const proto::Open& open, std::span<const SharedFd> segments)
-    : samples_(open.samples()), replace_(open.job().on_error() == "replace") {
+    : samples_(open.samples()) {
   if (segments.empty()) Fail("the job came without its index");
   for (const SharedFd& segment : segments) CheckConstant(*segment);
   IndexReader index(*segments[0]);
@@ -15,6 +18,24 @@ Dataset::Dataset(const proto::Open& open, std::span<const SharedFd> segments)
   const uint64_t listed =
       segments.size() > 1 ? subset_.size() / sizeof(uint64_t) : open.catalog().samples();
   if (samples_ != listed) Fail("the job claims {} samples but lists {}", samples_, listed);
+  fields_ = source_->fields();
+  if (source_->pipeline() != nullptr && source_->pipeline()->output().blended) DescribeBlending();
+  layout_ = BatchLayout(fields_);
+}
+
+// Blending gives the image its final type, and turns each label into a share for every class.
+void Dataset::DescribeBlending() {
+  const Output& output = source_->pipeline()->output();
+  const auto image = std::ranges::find(fields_, "image", &proto::Field::name);
+  const auto label = std::ranges::find(fields_, "label", &proto::Field::name);
+  if (image == fields_.end() || label == fields_.end() || !label->shape().empty() ||
+      !IsInteger(DType{label->dtype()})) {
+    Fail("MixUp and CutMix need a field 'label', with one integer for each image");
+  }
+  blended_ = {static_cast<size_t>(image - fields_.begin()),
+              static_cast<size_t>(label - fields_.begin())};
+  image->set_dtype(static_cast<uint32_t>(output.dtype));
+  *label = MakeField("label", DType::kFloat32, {static_cast<int64_t>(output.classes)});
 }
 
 uint64_t Dataset::Item(uint64_t index) const {
@@ -24,35 +45,6 @@ uint64_t Dataset::Item(uint64_t index) const {
 
 std::string Dataset::Name(uint64_t index) const {
   return fmt::format("sample {} ({})", index, source_->Locate(Item(index)));
-}
-
-void Dataset::WillNeed(uint64_t index, const Workspace& workspace) {
-  try {
-    source_->WillNeed(Item(index), workspace);
-  } catch (const Error&) {
-    return;  // The fault will show at the sample's turn.
-  }
-}
-
-uint64_t Dataset::Load(const Key& key, std::span<std::byte* const> fields, Workspace& workspace) {
-  Substitutes substitutes(key, samples_);
-  std::string first_fault;
-  for (std::optional<uint64_t> index = key.index; index; index = substitutes.Next()) {
-    try {
-      workspace.arena.Reset();
-      if (workspace.trace.notes != nullptr) workspace.trace.notes->clear();
-      source_->Load(Item(*index), key, fields, workspace);
-      return *index;
-    } catch (const BadSample& error) {
-      if (first_fault.empty()) first_fault = fmt::format("{}: {}", Name(*index), error.what());
-      if (!replace_) throw Error(first_fault);
-    } catch (const std::bad_alloc&) {
-      Fail("{}: out of memory", Name(*index));
-    } catch (const Error& error) {
-      Fail("{}: {}", Name(*index), error.what());
-    }
-  }
-  Fail("{}; and no good substitute was found in {} tries", first_fault, Substitutes::kTries);
 }
 
 }  // namespace seedfeed

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "common/ipc/fields.h"
@@ -9,31 +10,44 @@
 
 namespace seedfeed {
 
-// A native job's samples by index: its source, seen through its subset and its on_error.
+// Describes a native job's data: its source, the subset that the job takes of it, and the fields of
+// its batches. It opens no file and holds no decoder, so the coordinator can use it as workers do.
 class Dataset {
  public:
-  // `segments` are those of the Open. Reads no file.
+  // The fields that MixUp and CutMix blend, as places in fields().
+  struct BlendedFields {
+    size_t image;
+    size_t label;
+  };
+
+  // `segments` are the descriptors that came with `open`. Throws if they contradict it, or if the
+  // job's transform is invalid.
   Dataset(const proto::Open& open, std::span<const SharedFd> segments);
 
   const Source& source() const { return *source_; }
+  uint64_t size() const { return samples_; }
 
-  // Writes the sample that `key` names, or a substitute, and returns the index written.
-  // An error names the sample.
-  uint64_t Load(const Key& key, std::span<std::byte* const> fields, Workspace& workspace);
+  // The fields of a delivered batch. They are the source's, unless rows are blended.
+  const Fields& fields() const { return fields_; }
+  const BatchLayout& layout() const { return layout_; }
+  // Unset unless the transform ends in MixUp or CutMix.
+  const std::optional<BlendedFields>& blended() const { return blended_; }
 
-  // Starts reading a sample that is soon to be loaded.
-  void WillNeed(uint64_t index, const Workspace& workspace);
+  // Maps an index of the dataset, through the subset, to an item of the source.
+  uint64_t Item(uint64_t index) const;
 
-  // "sample 7 (photos/cat/7.jpg)".
+  // Names a sample for a message, as in "sample 7 (photos/cat/7.jpg)".
   std::string Name(uint64_t index) const;
 
  private:
-  uint64_t Item(uint64_t index) const;
+  void DescribeBlending();
 
   uint64_t samples_;
-  bool replace_;
   std::unique_ptr<Source> source_;
   Mapping subset_;
+  Fields fields_;
+  BatchLayout layout_;
+  std::optional<BlendedFields> blended_;
 };
 
 }  // namespace seedfeed

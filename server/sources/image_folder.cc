@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "server/sources/image_source.h"
 #include "server/sources/kinds.h"
+#include "server/sources/labels.h"
 
 namespace seedfeed {
 namespace {
@@ -98,12 +99,11 @@ proto::Catalog ScanImageFolder(const proto::Source& source, Scanner& scanner) {
   if (top.folders.empty()) {
     Fail("{} has no class folders; ImageFolder expects images at ROOT/CLASS/NAME.jpg", spec.root());
   }
-  std::vector<std::string> classes(spec.classes().begin(), spec.classes().end());
-  if (classes.empty()) classes = top.folders;
-  std::map<std::string_view, int64_t> labels;
-  for (const std::string& name : classes) {
-    if (!labels.emplace(name, labels.size()).second) Fail("classes has '{}' twice", name);
-  }
+  proto::Catalog catalog;
+  *catalog.mutable_classes() = spec.classes();
+  if (spec.classes().empty())
+    catalog.mutable_classes()->Add(top.folders.begin(), top.folders.end());
+  const Labels labels(catalog.classes());
 
   ImageFiles::Builder index;
   FirstImage first(source);
@@ -112,14 +112,13 @@ proto::Catalog ScanImageFolder(const proto::Source& source, Scanner& scanner) {
     std::map<std::string, Walker::Listing> listings;
     walker.Walk(name, listings);
     const uint64_t before = index.size();
+    const std::optional<int64_t> label = labels.Find(name);
     for (const auto& [folder, listing] : listings) {
       for (const auto& [file, bytes] : listing.images) {
-        const auto label = labels.find(name);
-        if (label == labels.end())
-          Fail("{}/{} has images but is not in classes", spec.root(), name);
+        if (!label) Fail("{}/{} has images but is not in classes", spec.root(), name);
         const std::string path = fmt::format("{}/{}", folder, file);
-        index.Add(label->second, path);
-        hash.Text(path).Number(bytes).Number(label->second);
+        index.Add(*label, path);
+        hash.Text(path).Number(bytes).Number(*label);
         first.Offer(spec.root() + "/" + path);
       }
     }
@@ -129,11 +128,9 @@ proto::Catalog ScanImageFolder(const proto::Source& source, Scanner& scanner) {
     }
   }
   if (index.size() == 0) Fail("{} has no images in its class folders", spec.root());
-  proto::Catalog catalog;
   catalog.set_samples(index.size());
   catalog.set_fingerprint(hash.hex());
   first.Describe(true, catalog);
-  for (const std::string& name : classes) catalog.add_classes(name);
   scanner.index.Add(std::move(index));
   return catalog;
 }

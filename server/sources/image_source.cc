@@ -1,10 +1,9 @@
 #include "server/sources/image_source.h"
 
-#include <climits>
-
 #include "common/base/fail.h"
 #include "common/base/job.h"
-#include "server/cache/image_cache.h"
+#include "server/codecs/decoder.h"
+#include "server/sources/image_reader.h"
 
 namespace seedfeed {
 namespace {
@@ -17,43 +16,28 @@ Pipeline MakePipeline(const proto::Source& spec, const proto::Catalog& catalog) 
   return {spec.transform(), first, 3, catalog.class_count()};
 }
 
-class CachedImage : public LazyImage {
- public:
-  CachedImage(const Image& whole, Arena& arena) : whole_(whole), arena_(arena) {}
-  Size size() const override { return whole_.size(); }
-  int channels() const override { return whole_.channels; }
-  Image Read(const Box& box) override { return Peek(box).Copy(arena_); }
-  Image Peek(const Box& box) override { return whole_.Crop(box); }
-
- private:
-  Image whole_;
-  Arena& arena_;
-};
-
 class ImageFileSource : public ImageSource {
  public:
   ImageFileSource(const proto::Source& spec, const proto::Catalog& catalog, std::string root,
                   IndexReader& index)
-      : ImageSource(spec, catalog), root_(std::move(root)), files_(index.Next<int64_t>()) {
-    path_.reserve(PATH_MAX);
-  }
+      : ImageSource(spec, catalog), root_(std::move(root)), files_(index.Next<int64_t>()) {}
 
   std::string Locate(uint64_t item) const override {
     std::string path;
-    Spell(item, path);
+    WritePath(item, path);
     return path;
   }
 
  private:
-  void Spell(uint64_t item, std::string& path) const {
+  void WritePath(uint64_t item, std::string& path) const {
     path = files_.Text(item);
     if (!path.starts_with('/')) path.insert(0, "/").insert(0, root_);
   }
 
-  Stored Find(uint64_t item) override {
-    Spell(item, path_);
+  Stored Find(uint64_t item, std::string& path) const override {
+    WritePath(item, path);
     try {
-      InputFile file(path_.c_str());
+      InputFile file(path.c_str());
       const uint64_t bytes = file.size();
       return {std::move(file), 0, bytes, files_[item]};
     } catch (const BadSample&) {
@@ -65,7 +49,6 @@ class ImageFileSource : public ImageSource {
 
   std::string root_;
   ImageFiles files_;
-  std::string path_;
 };
 
 }  // namespace
@@ -85,49 +68,8 @@ ImageSource::ImageSource(const proto::Source& spec, const proto::Catalog& catalo
   if (catalog.fields_size() > 1) fields_.Add(MakeField("label", DType::kInt64, {}));
 }
 
-std::optional<Image> ImageSource::FetchWhole(const Stored& stored, Workspace& workspace) {
-  auto& [trace, cache, task, arena] = workspace;
-  std::optional<ImageCache::Name> name;
-  if (cache != nullptr) {
-    const std::optional<Image> found = cache->Find(name.emplace(stored.file, stored.offset, exif_));
-    ++(found ? trace.stats.cache_hits : trace.stats.cache_misses);
-    trace.Lap(kReadStage);
-    if (found) return found;
-  }
-  const Bytes bytes = stored.file.Read(stored.offset, stored.bytes, arena);
-  trace.Lap(kReadStage);
-  decoder_.Open(bytes, exif_, arena);
-  if (!name || !name->settled || !cache->HasRoom(decoder_.size())) return std::nullopt;
-  // Of a damaged file, only decoding the very crop can say what the stream holds.
-  try {
-    const Image whole = decoder_.Read(Box::Whole(decoder_.size()));
-    if (decoder_.clean()) {
-      cache->Insert(*name, whole, arena);
-      return whole;
-    }
-  } catch (const BadSample&) {
-    trace.Lap(kDecodeStage);
-  }
-  decoder_.Open(bytes, exif_, arena);
-  return std::nullopt;
-}
-
-void ImageSource::Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
-                       Workspace& workspace) {
-  const Stored stored = Find(item);
-  const std::optional<Image> whole = FetchWhole(stored, workspace);
-  workspace.trace.Lap(kDecodeStage);
-  CachedImage cached(whole.value_or(Image()), workspace.arena);
-  LazyImage& lazy_image = whole ? static_cast<LazyImage&>(cached) : decoder_;
-  pipeline_.Run(lazy_image, key, workspace.arena, workspace.trace, out[0]);
-  if (out.size() > 1) std::memcpy(out[1], &stored.label, sizeof stored.label);
-}
-
-void ImageSource::WillNeed(uint64_t item, const Workspace& workspace) {
-  const Stored stored = Find(item);
-  if (workspace.cache == nullptr || !workspace.cache->Find({stored.file, stored.offset, exif_})) {
-    stored.file.WillNeed(stored.offset, stored.bytes);
-  }
+std::unique_ptr<SourceReader> ImageSource::MakeReader() const {
+  return std::make_unique<ImageReader>(*this, exif_);
 }
 
 FirstImage::FirstImage(const proto::Source& spec) : exif_(UsesExif(spec)) {}

@@ -1,7 +1,6 @@
 // What the sources of encoded images share.
 #pragma once
 
-#include "server/codecs/decoder.h"
 #include "server/ops/pipeline.h"
 #include "server/sources/source.h"
 #include "server/storage/input_file.h"
@@ -11,14 +10,10 @@ namespace seedfeed {
 // The field that a pipeline's Run writes.
 proto::Field ImageField(const Pipeline& pipeline);
 
+// The base of the sources that store encoded images. A subclass only says where each image is.
 class ImageSource : public Source {
  public:
-  const Pipeline* pipeline() const override { return &pipeline_; }
-  void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
-            Workspace& workspace) override;
-  void WillNeed(uint64_t item, const Workspace& workspace) override;
-
- protected:
+  // An encoded image within an open file.
   struct Stored {
     InputFile file;
     uint64_t offset;
@@ -26,16 +21,18 @@ class ImageSource : public Source {
     int64_t label;
   };
 
+  const Pipeline* pipeline() const override { return &pipeline_; }
+  std::unique_ptr<SourceReader> MakeReader() const override;
+
+  // Opens the file of sample `item`. `path` is scratch space, so that this need not allocate.
+  virtual Stored Find(uint64_t item, std::string& path) const = 0;
+
+ protected:
   ImageSource(const proto::Source& spec, const proto::Catalog& catalog);
-  virtual Stored Find(uint64_t item) = 0;
 
  private:
-  // The whole image, from the cache or by way of it. Otherwise the decoder is left open on it.
-  std::optional<Image> FetchWhole(const Stored& stored, Workspace& workspace);
-
   Pipeline pipeline_;
   bool exif_;
-  Decoder decoder_;
 };
 
 // Notes the size of the first image that a scan can read.

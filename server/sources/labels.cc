@@ -14,8 +14,13 @@ Labels::Labels(const google::protobuf::RepeatedPtrField<std::string>& classes)
   }
 }
 
+std::optional<int64_t> Labels::Find(std::string_view text) const {
+  const auto found = ids_.find(text);
+  return found != ids_.end() ? std::optional(found->second) : std::nullopt;
+}
+
 int64_t Labels::Add(std::string_view text) {
-  if (const auto found = ids_.find(text); found != ids_.end()) return found->second;
+  if (const std::optional<int64_t> id = Find(text)) return *id;
   if (given_) Fail("the label '{}' is not in classes", text);
   return ids_.emplace(text, ids_.size()).first->second;
 }

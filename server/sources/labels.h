@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,9 @@ namespace seedfeed {
 class Labels {
  public:
   explicit Labels(const google::protobuf::RepeatedPtrField<std::string>& classes);
+
+  // Returns the label's id, or nothing if the label has been neither given nor added.
+  std::optional<int64_t> Find(std::string_view text) const;
 
   // A stand-in for the label's number. Throws if `text` is not among the classes given.
   int64_t Add(std::string_view text);

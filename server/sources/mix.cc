@@ -45,7 +45,6 @@ class MixSource : public Source {
                            [&] { return OpenSource(spec.mix().sources(i), own, index); });
       part.layout = BatchLayout(part.source->fields());
       part.places.assign(part.layout.fields().size(), SIZE_MAX);
-      part.out.resize(part.places.size());
       if (BlendSpecOf(*part.source) != BlendSpecOf(*parts_[0].source)) {
         Fail("the sources of a Mix must all have the same MixUp and CutMix");
       }
@@ -56,20 +55,8 @@ class MixSource : public Source {
 
   const Pipeline* pipeline() const override { return parts_[0].source->pipeline(); }
 
-  void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
-            Workspace& workspace) override {
-    Part& part = parts_[PartOf(item)];
-    for (size_t i = 0; i < part.out.size(); ++i) {
-      part.out[i] = part.places[i] < out.size()
-                        ? out[part.places[i]]
-                        : workspace.arena.Make<std::byte>(part.layout.fields()[i].row_bytes).data();
-    }
-    part.source->Load(item - part.first, key, part.out, workspace);
-  }
-
-  void WillNeed(uint64_t item, const Workspace& workspace) override {
-    const Part& part = parts_[PartOf(item)];
-    part.source->WillNeed(item - part.first, workspace);
+  std::unique_ptr<SourceReader> MakeReader() const override {
+    return std::make_unique<Reader>(*this);
   }
 
   std::string Locate(uint64_t item) const override {
@@ -82,8 +69,40 @@ class MixSource : public Source {
     uint64_t first;
     std::unique_ptr<Source> source;
     BatchLayout layout;
-    std::vector<size_t> places;  // For each of its fields, which of the Mix's that is.
-    std::vector<std::byte*> out;
+    // Maps each of the part's fields to a field of the Mix, or to SIZE_MAX if the Mix omits it.
+    std::vector<size_t> places;
+  };
+
+  class Reader : public SourceReader {
+   public:
+    explicit Reader(const MixSource& mix) : mix_(mix) {
+      for (const Part& part : mix.parts_) readers_.push_back(part.source->MakeReader());
+    }
+
+    void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
+              Workspace& workspace) override {
+      const size_t which = mix_.PartOf(item);
+      const Part& part = mix_.parts_[which];
+      part_out_.resize(part.places.size());
+      // A field that the Mix omits is written to scratch memory.
+      for (size_t i = 0; i < part_out_.size(); ++i) {
+        part_out_[i] =
+            part.places[i] < out.size()
+                ? out[part.places[i]]
+                : workspace.arena.Make<std::byte>(part.layout.fields()[i].row_bytes).data();
+      }
+      readers_[which]->Load(item - part.first, key, part_out_, workspace);
+    }
+
+    void WillNeed(uint64_t item, const Workspace& workspace) override {
+      const size_t which = mix_.PartOf(item);
+      readers_[which]->WillNeed(item - mix_.parts_[which].first, workspace);
+    }
+
+   private:
+    const MixSource& mix_;
+    std::vector<std::unique_ptr<SourceReader>> readers_;
+    std::vector<std::byte*> part_out_;
   };
 
   size_t PartOf(uint64_t item) const {

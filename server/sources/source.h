@@ -20,39 +20,49 @@ namespace seedfeed {
 class ImageCache;
 class Pipeline;
 
-// What a worker lends to whichever source it is reading.
+// The resources that a worker lends to whichever source it is reading.
 struct Workspace {
   Trace& trace;
-  ImageCache* cache = nullptr;
-  uint64_t task = 0;  // Changes with each range of rows.
-  Arena arena = {};   // Reset for each sample.
+  ImageCache* cache = nullptr;  // Null if the daemon has no cache.
+  uint64_t task = 0;            // Changes for each task, so a reader can do a check once per task.
+  Arena arena = {};             // Reset before each sample.
 };
 
-// A dataset's samples, as a worker reads them. Making one reads no file.
+// Loads a source's samples in a worker. It holds whatever that takes: decoders, open files,
+// buffers.
+class SourceReader {
+ public:
+  virtual ~SourceReader() = default;
+
+  // Writes the source's sample `item`. `out` has one destination for each of the source's fields.
+  // Throws BadSample if the sample is at fault, and Error if the machine or the job is.
+  virtual void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
+                    Workspace& workspace) = 0;
+
+  // Asks the kernel to start reading a sample that will be loaded soon. May throw Error.
+  virtual void WillNeed(uint64_t item, const Workspace& workspace) = 0;
+};
+
+// Describes a scanned source. It is immutable, and is built from the index without reading a file.
 class Source {
  public:
   virtual ~Source() = default;
 
   const Fields& fields() const { return fields_; }
-  // What makes the field "image", if anything does.
+  // The pipeline that makes the field "image", or null if there is none.
   virtual const Pipeline* pipeline() const { return nullptr; }
 
-  // Writes sample `item` to `out`, one place for each field.
-  // Throws BadSample if the sample is at fault, and Error if the machine or the job is.
-  virtual void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
-                    Workspace& workspace) = 0;
-
-  // Starts reading a sample that is soon to be loaded. It may throw Error.
-  virtual void WillNeed(uint64_t item, const Workspace& workspace) = 0;
-
-  // Where a user finds the sample, for messages.
+  // Says where a user can find the sample, for messages.
   virtual std::string Locate(uint64_t item) const = 0;
+
+  // The reader must not outlive this source.
+  virtual std::unique_ptr<SourceReader> MakeReader() const = 0;
 
  protected:
   Fields fields_;
 };
 
-// What the scan of each kind of source is given.
+// The state of a scan in progress. Each kind of source adds its tables and files to it.
 struct Scanner {
   // To be called for each file of the dataset.
   void Saw(const struct stat& file) {

@@ -1,7 +1,6 @@
 // WebDataset shards: a sample is the members whose names agree up to the first dot of the last
 // part.
 #include <algorithm>
-#include <climits>
 
 #include "common/base/fail.h"
 #include "common/base/text.h"
@@ -66,7 +65,7 @@ std::string ReadLabel(const InputFile& file, const TarMember& member, Arena& are
   constexpr uint64_t kLongest = 4096;
   if (member.bytes > kLongest) Fail("the label {} has over {} bytes", member.name, kLongest);
   arena.Reset();
-  const Bytes bytes = file.Read(member.offset, member.bytes, arena);
+  const std::span<const uint8_t> bytes = file.Read(member.offset, member.bytes, arena);
   std::string text(Trimmed({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
   if (text.empty()) Fail("the label {} is empty", member.name);
   return text;
@@ -77,20 +76,18 @@ class TarSource : public ImageSource {
   TarSource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index)
       : ImageSource(spec, catalog),
         shards_(index.Next<uint64_t>()),
-        images_(index.Next<ShardedImage>()) {
-    path_.reserve(PATH_MAX);
-  }
+        images_(index.Next<ShardedImage>()) {}
 
   std::string Locate(uint64_t item) const override {
     return fmt::format("{} in {}", images_.Text(item), shards_.Text(images_[item].shard));
   }
 
  private:
-  Stored Find(uint64_t item) override {
+  Stored Find(uint64_t item, std::string& path) const override {
     const ShardedImage& image = images_[item];
-    path_ = shards_.Text(image.shard);
+    path = shards_.Text(image.shard);
     try {
-      InputFile file(path_.c_str());
+      InputFile file(path.c_str());
       file.CheckUnchanged(shards_[image.shard]);
       return {std::move(file), image.offset, image.bytes, image.label};
     } catch (const BadSample& error) {
@@ -100,7 +97,6 @@ class TarSource : public ImageSource {
 
   Shards shards_;
   Table<ShardedImage> images_;
-  std::string path_;
 };
 
 }  // namespace

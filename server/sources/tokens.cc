@@ -72,22 +72,8 @@ class TokenSource : public Source {
     fields_.Add(MakeField("tokens", DType::kInt64, {static_cast<int64_t>(length_)}));
   }
 
-  void Load(uint64_t item, const Key& /*key*/, std::span<std::byte* const> out,
-            Workspace& workspace) override {
-    const Window window = Find(item);
-    const TokenFile& file = files_[window.file];
-    const auto read =
-        Open(window.file, workspace.task).Read(window.offset, window.bytes, workspace.arena);
-    auto* tokens = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(read.data()));
-    if (file.big_endian != 0) SwapBytes(tokens, read.size(), file.dtype);
-    workspace.trace.Lap(kReadStage);
-    WidenIntegers(tokens, file.dtype, length_, reinterpret_cast<int64_t*>(out[0]));
-    workspace.trace.Lap(kHandOverStage);
-  }
-
-  void WillNeed(uint64_t item, const Workspace& workspace) override {
-    const Window window = Find(item);
-    Open(window.file, workspace.task).WillNeed(window.offset, window.bytes);
+  std::unique_ptr<SourceReader> MakeReader() const override {
+    return std::make_unique<Reader>(*this);
   }
 
   std::string Locate(uint64_t item) const override {
@@ -114,22 +100,50 @@ class TokenSource : public Source {
     return {place, token, file.offset + token * SizeOf(file.dtype), length_ * SizeOf(file.dtype)};
   }
 
-  const InputFile& Open(uint64_t place, uint64_t task) {
-    auto& [held, file] = open_[place % open_.size()];
-    try {
-      if (!file || held != place) file.emplace(std::string(files_.Text(place)).c_str());
-      held = place;
-      file->CheckUnchanged(files_[place].bytes, task);
-      return *file;
-    } catch (const BadSample& error) {
-      throw Error(error.what());  // A lost file is no fault of one window.
+  class Reader : public SourceReader {
+   public:
+    explicit Reader(const TokenSource& source) : source_(source) {}
+
+    void Load(uint64_t item, const Key& /*key*/, std::span<std::byte* const> out,
+              Workspace& workspace) override {
+      const Window window = source_.Find(item);
+      const TokenFile& file = source_.files_[window.file];
+      const auto read =
+          Open(window.file, workspace.task).Read(window.offset, window.bytes, workspace.arena);
+      auto* tokens = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(read.data()));
+      if (file.big_endian != 0) SwapBytes(tokens, read.size(), file.dtype);
+      workspace.trace.Lap(kReadStage);
+      WidenIntegers(tokens, file.dtype, source_.length_, reinterpret_cast<int64_t*>(out[0]));
+      workspace.trace.Lap(kHandOverStage);
     }
-  }
+
+    void WillNeed(uint64_t item, const Workspace& workspace) override {
+      const Window window = source_.Find(item);
+      Open(window.file, workspace.task).WillNeed(window.offset, window.bytes);
+    }
+
+   private:
+    const InputFile& Open(uint64_t place, uint64_t task) {
+      const Table<TokenFile>& files = source_.files_;
+      auto& [held, file] = open_[place % open_.size()];
+      try {
+        if (!file || held != place) file.emplace(std::string(files.Text(place)).c_str());
+        held = place;
+        file->CheckUnchanged(files[place].bytes, task);
+        return *file;
+      } catch (const BadSample& error) {
+        throw Error(error.what());  // A missing file is not one bad sample, so it is not replaced.
+      }
+    }
+
+    const TokenSource& source_;
+    // Recently used files stay open. Each entry is a file's place in the table, and the file.
+    std::array<std::pair<uint64_t, std::optional<InputFile>>, 16> open_;
+  };
 
   uint64_t length_;
   uint64_t stride_;
   Table<TokenFile> files_;
-  std::array<std::pair<uint64_t, std::optional<InputFile>>, 16> open_;
 };
 
 }  // namespace

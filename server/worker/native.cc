@@ -6,7 +6,7 @@
 #include "common/ipc/process.h"
 #include "common/ipc/worker_link.h"
 #include "server/cache/image_cache.h"
-#include "server/sources/batch_filler.h"
+#include "server/worker/batch_filler.h"
 
 namespace seedfeed {
 namespace {
@@ -26,7 +26,7 @@ void CopyRows(const TaskRecord& task, const BatchLayout& layout, const std::byte
     std::memcpy(to + offset, from + offset, task.rows * row_bytes);
   };
   copy(0, sizeof(uint64_t));
-  copy(ValidOffset(task.batch_rows), 1);
+  copy(SlotHeader::ValidOffset(task.batch_rows), sizeof(bool));
   for (size_t i = 0; i < layout.fields().size(); ++i) {
     copy(layout.Offset(i, task.batch_rows), layout.fields()[i].row_bytes);
   }
@@ -55,20 +55,20 @@ class NativeWorker : BatchFiller::Observer {
   uint64_t Do(const WorkerLink::Task& task) {
     const TaskRecord& record = task.record;
     BatchFiller& filler = FillerOf(*task.job);
-    const uint64_t bytes = filler.layout().Bytes(record.batch_rows);
+    const uint64_t bytes = filler.dataset().layout().Bytes(record.batch_rows);
     std::byte* slot = link_.Slot(bytes).data();
     // The shelf's copy comes first, since a client may write to its own at any time.
     filling_ = record.sharing == Sharing::kAlone ? slot : link_.BatchCacheSlot(bytes).data();
     link_.trace().Lap(kHandOverStage);
     for (const Sample& sample : task.to_read_ahead) {
-      filler.dataset().WillNeed(sample.index, workspace_);
+      filler.WillNeed(sample.index, workspace_);
     }
     if (record.sharing != Sharing::kFollow) {
       filler.Fill({record.seed, record.epoch, record.batch_rows, record.first_row, task.samples,
                    record.first, record.before},
                   filling_, workspace_, *this);
     }
-    if (filling_ != slot) CopyRows(record, filler.layout(), filling_, slot);
+    if (filling_ != slot) CopyRows(record, filler.dataset().layout(), filling_, slot);
     rusage usage{};
     getrusage(RUSAGE_THREAD, &usage);
     link_.trace().stats.blocks_read = usage.ru_inblock - std::exchange(blocks_, usage.ru_inblock);

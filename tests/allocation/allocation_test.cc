@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "common/base/job.h"
-#include "server/sources/dataset.h"
+#include "server/worker/batch_filler.h"
 #include "tests/support/images.h"
 
 namespace {
@@ -30,7 +30,12 @@ void* aligned_alloc(size_t align, size_t size) noexcept {
 namespace seedfeed {
 namespace {
 
-TEST(Dataset, AllocatesNothingOnceWarm) {
+class Unobserved : public BatchFiller::Observer {
+  void Working(uint32_t /*row*/) override {}
+  void RecordRow(uint32_t /*row*/, uint64_t /*index*/) override {}
+};
+
+TEST(BatchFiller, AllocatesNothingOnceWarm) {
   const testing::TempDir folder;
   testing::MakePhotos(folder.path(), 30, 80);
   proto::Open open;
@@ -42,16 +47,17 @@ TEST(Dataset, AllocatesNothingOnceWarm) {
   const Scanned scanned = Scan(open.job().source(), [](uint64_t) {});
   *open.mutable_catalog() = scanned.catalog;
   open.set_samples(30);
-  Dataset dataset(open, std::span(&scanned.index, 1));
-  std::vector<std::byte> image(sizeof(float) * 3 * 32 * 32);
-  std::vector<std::byte> label(8);
+  BatchFiller filler(open, std::span(&scanned.index, 1));
+  std::vector<std::byte> slot(filler.dataset().layout().Bytes(1));
+  Unobserved observer;
   Trace trace;
   Workspace workspace{trace};
   const auto allocations_in = [&](uint64_t epoch) {
     const size_t before = allocations;
     for (uint64_t index = 0; index < 30; ++index) {
-      dataset.Load({.epoch = epoch, .index = index}, std::array{image.data(), label.data()},
-                   workspace);
+      const Sample sample{index};
+      filler.Fill({0, epoch, 1, 0, std::span(&sample, 1), sample, sample}, slot.data(), workspace,
+                  observer);
     }
     return allocations - before;
   };

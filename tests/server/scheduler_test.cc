@@ -161,8 +161,8 @@ class Simulation {
     while (const auto completion = scheduler_.Complete()) {
       Batch* batch = Find(completion->job, completion->batch);
       ASSERT_TRUE(batch != nullptr && !batch->completed_whole);
-      batch->completed_whole = completion->whole;
-      if (completion->whole) {
+      batch->completed_whole = completion->succeeded;
+      if (completion->succeeded) {
         ASSERT_EQ(batch->made, std::vector<int>(batch->made.size(), 1));
       }
     }

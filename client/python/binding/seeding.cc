@@ -2,12 +2,13 @@
 //
 // Their own seeding takes 10 µs for the three, and torch's keeps only 32 bits. Here the state is
 // written in place; _seeding.py checks at import that it lands where getstate finds it.
-#include <nanobind/stl/vector.h>
+#include <nanobind/stl/optional.h>
 
 #include <array>
 #include <cstring>
 
 #include "client/python/binding/binding.h"
+#include "client/python/binding/gil.h"
 #include "common/stream/substitutes.h"
 
 namespace seedfeed {
@@ -61,13 +62,12 @@ void BindSeeding(nb::module_& module) {
     const std::array words{draws.Word(), draws.Word(), draws.Word(), draws.Word()};
     return nb::make_tuple(words[0], words[1], words[2], words[3]);
   });
-  module.def("substitutes",
-             [](uint64_t seed, uint64_t epoch, uint64_t index, uint64_t visit, uint64_t samples) {
-               Substitutes substitutes({seed, epoch, index, visit}, samples);
-               std::vector<uint64_t> all;
-               while (const std::optional<uint64_t> next = substitutes.Next()) all.push_back(*next);
-               return all;
-             });
+  module.def("load_substitute", [](uint64_t seed, uint64_t epoch, uint64_t index, uint64_t visit,
+                                   uint64_t samples, nb::handle try_load) {
+    return LoadSubstitute({seed, epoch, index, visit}, samples, [&](uint64_t candidate) {
+      return nb::cast<bool>(CallPython(try_load, candidate));
+    });
+  });
   module.def("fill_python", [](nb::handle generator, uint64_t word) {
     auto& twister = *reinterpret_cast<PythonTwister*>(generator.ptr());
     Fill(twister.state, word);

@@ -114,15 +114,25 @@ class Fetcher:
         return self._collate(items if self._recipe.batched else items[0]), indices
 
     def _substitute(self, key: tuple[int, int, int, int], fault: Exception) -> tuple[int, Any]:
-        for index in _core.substitutes(*key, length_of(self._recipe.dataset) or 0):
+        """Returns the index and the item that replace a bad sample, or else raises its `fault`."""
+        item = None
+
+        def try_load(index: int) -> bool:
+            nonlocal item
             self.seeder.seed(*key, _core.SAMPLE_KIND)
             try:
-                return index, self._read(index)
+                item = self._read(index)
             except Exception as error:
-                if not _is_reproducible(error):
-                    self._doing = index
-                    raise
-        raise fault
+                if _is_reproducible(error):
+                    return False
+                self._doing = index
+                raise
+            return True
+
+        index = _core.load_substitute(*key, length_of(self._recipe.dataset) or 0, try_load)
+        if index is None:
+            raise fault
+        return index, item
 
     def doing(self) -> str:
         """What the last fetch was doing when it raised."""

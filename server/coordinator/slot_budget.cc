@@ -1,0 +1,46 @@
+#include "server/coordinator/slot_budget.h"
+
+#include <algorithm>
+
+#include "common/base/job.h"
+#include "common/base/limits.h"
+#include "common/ipc/layout.h"
+
+namespace seedfeed {
+namespace {
+
+// The default is deep enough to cover a trainer's uneven steps, and to give every worker some rows.
+uint64_t DefaultPrefetch(uint64_t batch_bytes, uint64_t batch_size, uint64_t workers) {
+  const uint64_t by_size = std::clamp<uint64_t>((uint64_t{32} << 20) / batch_bytes, 4, 32);
+  return std::clamp<uint64_t>(workers * 8 / batch_size, by_size, kMaxPrefetch);
+}
+
+}  // namespace
+
+SlotBudget::SlotBudget(const proto::Job& job, std::optional<uint64_t> batch_bytes, uint32_t workers,
+                       uint64_t& reserved_by_all)
+    : reserved_by_all_(reserved_by_all),
+      prefetch_(job.has_prefetch() ? job.prefetch() : std::min(2 * workers, kMaxPrefetch)) {
+  const Limits& limits = Limits::Get();
+  // Slots are sparse, so a Python job's cost nothing for being as large as the limit allows.
+  const uint64_t bytes = batch_bytes.value_or(limits.batch_bytes.value());
+  if (batch_bytes) {
+    limits.batch_bytes.Check("the size of a batch in bytes", bytes);
+    if (!job.has_prefetch()) {
+      const uint64_t room = (limits.prefetch_bytes.value() - reserved_by_all) / bytes;
+      prefetch_ = std::clamp<uint64_t>(room, 1, DefaultPrefetch(bytes, job.batch_size(), workers));
+    }
+    reserved_ = prefetch_ * bytes;
+    limits.prefetch_bytes.Check("the memory for this daemon's prefetched batches",
+                                reserved_by_all + reserved_);
+  }
+  // Each slot is mapped on its own, so it must start on a page boundary on any architecture.
+  constexpr uint64_t kLargestPage = 1 << 16;
+  slot_bytes_ = (bytes + kLargestPage - 1) / kLargestPage * kLargestPage;
+  reserved_by_all += reserved_;
+}
+
+// The two extra slots serve batches that are requested out of turn.
+uint32_t SlotBudget::slots() const { return prefetch_ + kMaxLentSlots + 2; }
+
+}  // namespace seedfeed

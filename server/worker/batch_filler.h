@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+
+#include "common/stream/order.h"
+#include "server/sources/dataset.h"
+
+namespace seedfeed {
+
+// Consecutive rows of one batch.
+struct RowRange {
+  uint64_t seed;
+  uint64_t epoch;
+  uint32_t batch_rows;
+  uint32_t first_row;
+  std::span<const Sample> samples;
+  // The last two are used only by MixUp and CutMix.
+  Sample first;   // The batch's first sample, whose key chooses the blend.
+  Sample before;  // The sample in the row before `first_row`. Row 0 comes after the last row.
+};
+
+// Loads a native job's samples and writes them into the rows of a slot.
+//
+// A range does not depend on any other, so several workers can fill one batch. To keep that true
+// when rows are blended, each range loads the row before it a second time.
+class BatchFiller {
+ public:
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    // Called before a row's sample is loaded.
+    virtual void Working(uint32_t row) = 0;
+    // Called when a row is complete. `index` is the sample that it holds, perhaps a substitute.
+    virtual void RecordRow(uint32_t row, uint64_t index) = 0;
+  };
+
+  // `segments` are the descriptors that came with `open`.
+  BatchFiller(const proto::Open& open, std::span<const SharedFd> segments);
+
+  const Dataset& dataset() const { return dataset_; }
+
+  // Throws Error, naming the sample, if one can be neither loaded nor replaced.
+  void Fill(const RowRange& range, std::byte* slot, Workspace& workspace, Observer& observer);
+
+  // Asks the kernel to start reading a sample that will be loaded soon.
+  void WillNeed(uint64_t index, const Workspace& workspace);
+
+ private:
+  // One row as the source gives it, before it is blended with its neighbour.
+  struct Unblended {
+    std::vector<std::byte> bytes;
+    std::vector<std::byte*> fields;
+    int64_t label;
+  };
+
+  // Writes the sample that `key` names, or its substitute, and returns the index of that sample.
+  uint64_t Load(const Key& key, std::span<std::byte* const> fields, Workspace& workspace);
+  // Points out_ at each field of one row.
+  void PointAt(std::byte* slot, uint32_t rows, uint32_t row);
+  uint64_t LoadUnblended(const Key& key, Unblended& row, Workspace& workspace);
+  void FillBlended(const RowRange& range, std::byte* slot, Workspace& workspace,
+                   Observer& observer);
+
+  Dataset dataset_;
+  bool replace_;
+  std::unique_ptr<SourceReader> reader_;
+  std::vector<std::byte*> out_;
+  BatchLayout unblended_layout_;
+  std::array<Unblended, 2> unblended_{};
+};
+
+}  // namespace seedfeed

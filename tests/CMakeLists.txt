@@ -24,6 +24,7 @@ function(seedfeed_test folder)
 endfunction()
 
 seedfeed_test(common seedfeed_common_ipc)
+seedfeed_test(client seedfeed_client_cpp)
 seedfeed_test(server seedfeed_server_coordinator)
 seedfeed_test(end_to_end seedfeed_client_cpp)
 add_dependencies(end_to_end_test seedfeed)

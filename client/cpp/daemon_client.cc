@@ -91,16 +91,16 @@ void DaemonClient::OpenChannel() {
 void DaemonClient::CloseChannel() {
   channel_.reset();
   std::erase_if(entries_, [](const Entry& entry) { return entry.dropped; });
-  for (Entry& entry : entries_) entry = {entry.ticket, std::move(entry.request)};
+  for (Entry& entry : entries_) entry = {std::move(entry.request)};
 }
 
-Index DaemonClient::Scan(const proto::Source& source) {
+ScanResult DaemonClient::Scan(const proto::Source& source) {
   proto::ToDaemon request;
   *request.mutable_scan() = source;
   return Connected([&] {
     const Connection::Reply reply = connection_->Call(request, {}, proto::ToClient::kCatalog);
     if (reply.fds.size() != 1) Fail("the daemon did not send the dataset's index");
-    return Index{reply.message.catalog(), reply.fds[0]};
+    return ScanResult{reply.message.catalog(), reply.fds[0]};
   });
 }
 
@@ -111,24 +111,28 @@ void DaemonClient::Open(OpenRequest request) {
   Connected([] {});
 }
 
-DaemonClient::Ticket DaemonClient::Submit(Request request) {
-  // A batch sampler's batches may have any size, and the rings and slots are made for the job's.
+void DaemonClient::Submit(std::span<const SharedRequest> requests) {
   proto::Job& job = *open_.value().mutable_open()->mutable_job();
-  if (const size_t rows = request.samples.size(); rows > job.batch_size()) {
-    if (rows > kMaxBatchSize) Fail("a batch may have {} samples, not {}", kMaxBatchSize, rows);
-    job.set_batch_size(static_cast<uint32_t>(std::min<size_t>(rows + rows / 2, kMaxBatchSize)));
-    CloseChannel();
+  for (const SharedRequest& request : requests) {
+    // The rings and slots are sized for the job's batch_size, but a batch sampler's batches may
+    // have any size. A larger batch reopens the job with room to spare.
+    if (const size_t rows = request->step.samples.size(); rows > job.batch_size()) {
+      if (rows > kMaxBatchSize) Fail("a batch may have {} samples, not {}", kMaxBatchSize, rows);
+      job.set_batch_size(static_cast<uint32_t>(std::min<size_t>(rows + rows / 2, kMaxBatchSize)));
+      CloseChannel();
+    }
+    entries_.push_back({request});
   }
-  entries_.push_back({next_ticket_, std::move(request)});
-  return next_ticket_++;
+  // Without a channel, the next Poll opens one and sends the requests.
+  if (channel_ && !fork_detector_.inherited()) Connected([this] { SendRequests(); });
 }
 
-std::deque<DaemonClient::Entry>::iterator DaemonClient::Find(Ticket ticket) {
-  return std::ranges::find(entries_, ticket, &Entry::ticket);
+std::deque<DaemonClient::Entry>::iterator DaemonClient::Find(uint64_t id) {
+  return std::ranges::find_if(entries_, [id](const Entry& it) { return it.request->id == id; });
 }
 
-void DaemonClient::Drop(Ticket ticket) {
-  const auto entry = Find(ticket);
+void DaemonClient::Drop(const SharedRequest& request) {
+  const auto entry = Find(request->id);
   if (entry == entries_.end()) return;
   entry->dropped = true;
   if (entry->slot && !entry->ready) return;  // The slot is the coordinator's until it answers.
@@ -139,22 +143,23 @@ void DaemonClient::Drop(Ticket ticket) {
 void DaemonClient::SendRequests() {
   // A full ring means that answers are due, and each answer brings us back here.
   for (Entry& entry : entries_) {
-    const Request& request = entry.request;
-    RequestRecord record{entry.ticket,
-                         request.at.seed,
-                         request.at.epoch,
-                         request.at.position,
-                         0,
-                         RequestKind::kCancel,
-                         request.valid_rows,
-                         0};
+    const Request& request = *entry.request;
+    const Step& step = request.step;
+    RequestRecord record{.batch = request.id,
+                         .seed = step.at.seed,
+                         .epoch = step.at.epoch,
+                         .position = step.at.position,
+                         .slot = 0,
+                         .kind = RequestKind::kCancel,
+                         .valid_rows = step.valid_rows,
+                         .unused = 0};
     if (entry.dropped && !entry.cancel_sent) entry.cancel_sent = channel_->duplex.Send(record);
     if (entry.slot) continue;
     const std::optional<uint32_t> slot = channel_->slots.Take();
     if (!slot) continue;
     record.slot = *slot;
     record.kind = request.urgent ? RequestKind::kUrgent : RequestKind::kPrefetch;
-    if (!channel_->duplex.Send(record, std::span<const Sample>(request.samples))) {
+    if (!channel_->duplex.Send(record, std::span<const Sample>(step.samples))) {
       return channel_->slots.Free(*slot);
     }
     entry.slot = slot;
@@ -170,43 +175,48 @@ void DaemonClient::ReadReady() {
     }
     entry->ready = ready;
     entry->error = record->text<ReadyRecord>();
-    if (entry->dropped) Drop(ready.batch);
+    if (entry->dropped)
+      Drop(SharedRequest(entry->request));  // A copy, since Drop erases the entry.
   }
 }
 
-void DaemonClient::Flush() {
-  if (channel_ && !fork_detector_.inherited()) Connected([this] { SendRequests(); });
+Delivery DaemonClient::Take(const SharedRequest& request) {
+  for (;;) {
+    if (std::optional<Delivery> delivery = Poll(request)) return std::move(*delivery);
+    if (endpoint_.on_wait) endpoint_.on_wait();
+  }
 }
 
-std::optional<Delivery> DaemonClient::Poll(Ticket ticket) {
+std::optional<Delivery> DaemonClient::Poll(const SharedRequest& request) {
   if (channel_ && channel_->slots.mostly_retired()) CloseChannel();
-  if (Find(ticket) == entries_.end()) Fail("that batch is no longer being made");
+  const uint64_t id = request->id;
+  if (const auto entry = Find(id); entry == entries_.end() || entry->dropped) throw NotPending();
   const bool arrived = Connected([&] {
     ReadReady();
     SendRequests();
-    if (!Find(ticket)->ready && channel_->duplex.MaySleep()) {
+    if (!Find(id)->ready && channel_->duplex.MaySleep()) {
       meter_.TimeWait([this] { connection_->Wait(channel_->duplex.doorbell()); });
       meter_.Show(channel_->duplex.trainer());
       channel_->duplex.ClearDoorbell();
     }
     ReadReady();
-    return Find(ticket)->ready.has_value();
+    return Find(id)->ready.has_value();
   });
   if (!arrived) return std::nullopt;
 
   deaths_since_delivery_ = 0;
-  const auto entry = Find(ticket);
+  const auto entry = Find(id);
   const ReadyRecord ready = *entry->ready;
   if (ready.outcome != Outcome::kOk) {
     const std::string error = std::move(entry->error);
-    Drop(ticket);
+    Drop(request);
     throw BadBatch(error);
   }
   if (ready.bytes < layout_.Bytes(ready.rows)) Fail("the daemon sent a batch that is cut short");
   const bool must_copy = channel_->slots.must_copy();
   Delivery delivery{channel_->slots.Lease(*entry->slot, ready.bytes), ready.bytes, ready.rows,
                     must_copy};
-  if (!entry->request.urgent) meter_.Count(entry->request.at, ready.rows);
+  if (!request->urgent) meter_.Count(request->step.at, ready.rows);
   meter_.Show(channel_->duplex.trainer());
   entries_.erase(entry);
   return delivery;

@@ -6,70 +6,54 @@
 #include <vector>
 
 #include "client/cpp/connection.h"
+#include "client/cpp/engine.h"
 #include "client/cpp/meter.h"
+#include "client/cpp/open_request.h"
 #include "client/cpp/slots.h"
 #include "common/ipc/duplex.h"
 #include "common/ipc/fields.h"
-#include "common/stream/plan.h"
 
 namespace seedfeed {
 
-// A scanned source. The client keeps it, so a restarted daemon serves the same samples at once.
-struct Index {
-  proto::Catalog catalog;
-  SharedFd segment;
-};
-
-struct OpenRequest {
-  proto::Open open;
-  Fds fds;
-};
-
-// A batch, in its slot.
+// A finished batch in its slot.
 struct Delivery {
-  std::shared_ptr<std::byte> memory;
+  std::shared_ptr<std::byte> memory;  // The slot is not reused while any copy of this lives.
   uint64_t bytes;
   uint32_t rows;
-  bool must_copy;  // The trainer holds too many slots to keep this one.
+  bool must_copy;  // The trainer already holds too many slots, so it must be given a copy.
 };
 
-// One batch could not be made. The others are not affected.
+// One batch could not be made. Other batches are not affected.
 class BadBatch : public Error {
  public:
   using Error::Error;
 };
 
-// Asks a daemon for batches. It remembers what it has asked for, so that when the daemon dies it
-// finds or starts another and asks again. For one thread at a time.
-class DaemonClient {
+// The engine that has a daemon make the batches. It remembers its job and its pending requests, so
+// when the daemon dies it finds or starts another and repeats them. It is not thread-safe.
+class DaemonClient : public Engine<Delivery> {
  public:
-  using Ticket = uint64_t;
-
-  struct Request {
-    Cursor at;
-    std::vector<Sample> samples = {};  // Empty: those that the job's plan has at `at`.
-    uint32_t valid_rows = 0;           // With `samples` only.
-    bool urgent = false;
-  };
-
+  // Connects at first use, not here.
   explicit DaemonClient(Endpoint endpoint);
   DaemonClient(const DaemonClient&) = delete;
 
-  Index Scan(const proto::Source& source);
+  // Has the daemon list a source's samples.
+  ScanResult Scan(const proto::Source& source);
 
-  // Starts a job in place of the last. Tickets stay good.
+  // Opens a job, which replaces any earlier one. Pending requests are repeated for the new job.
   void Open(OpenRequest request);
-  uint32_t prefetch() const { return prefetch_; }
   const BatchLayout& layout() const { return layout_; }
 
-  Ticket Submit(Request request);
-  void Drop(Ticket ticket);
-  // Waits for at most one slice. A delivery or a BadBatch uses up the ticket.
-  std::optional<Delivery> Poll(Ticket ticket);
-  // Sends what has been submitted or dropped. Poll does so too.
-  void Flush();
+  uint32_t Depth() override { return prefetch_; }
+  // Submit and Drop never wait.
+  void Submit(std::span<const SharedRequest> requests) override;
+  void Drop(const SharedRequest& request) override;
+  // Throws BadBatch if the batch could not be made.
+  Delivery Take(const SharedRequest& request) override;
+  // Like Take, but returns nothing if the batch has not come within kWaitSliceMilliseconds.
+  std::optional<Delivery> Poll(const SharedRequest& request);
 
-  // With this client's job, or with all the daemon's.
+  // Returns the daemon's status, with this client's job or with all of the daemon's jobs.
   proto::Status Status(bool all_jobs = false);
   uint32_t daemon_restarts() const { return daemon_restarts_; }
 
@@ -77,21 +61,22 @@ class DaemonClient {
 
  private:
   struct Entry {
-    Ticket ticket;
-    Request request;
+    SharedRequest request;
     std::optional<uint32_t> slot = {};  // Set once the request is in the ring.
     std::optional<ReadyRecord> ready = {};
     std::string error = {};
-    bool dropped = false;
+    bool dropped = false;  // A dropped entry stays until the coordinator has given its slot back.
     bool cancel_sent = false;
   };
+  // The rings and slots of the open job.
   struct Channel {
     Channel(const proto::Opened& opened, const Fds& fds);
     Duplex duplex;
     Slots slots;
   };
 
-  // Runs `action` on a live connection with the job open, again if the daemon is lost meanwhile.
+  // Connects and opens the job if need be, then runs `action`. If the daemon dies meanwhile, all of
+  // that is repeated.
   template <typename Action>
   auto Connected(const Action& action);
   void Connect();
@@ -99,7 +84,7 @@ class DaemonClient {
   void CloseChannel();
   void SendRequests();
   void ReadReady();
-  std::deque<Entry>::iterator Find(Ticket ticket);
+  std::deque<Entry>::iterator Find(uint64_t id);
 
   Endpoint endpoint_;
   ForkDetector fork_detector_;
@@ -109,14 +94,14 @@ class DaemonClient {
   BatchLayout layout_;
 
   std::optional<Channel> channel_;
-  std::optional<Connection> connection_;  // Ends first, and with it all writing to the slots.
+  // Declared after channel_ so that it is destroyed first, which stops all writing to the slots.
+  std::optional<Connection> connection_;
   bool has_connected_ = false;
   TrainerMeter meter_;
   uint32_t daemon_restarts_ = 0;
   int deaths_since_delivery_ = 0;
 
   std::deque<Entry> entries_;
-  Ticket next_ticket_ = 1;
 };
 
 }  // namespace seedfeed

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <new>
 
-#include "client/cpp/open_request.h"
+#include "client/cpp/daemon_client.h"
 #include "client/cpp/prefetcher.h"
 #include "common/base/fail.h"
 #include "common/base/job.h"
@@ -26,14 +26,14 @@ struct Loader::Impl {
   Impl(std::string_view json, LoaderOptions options)
       : job(ParseJob(json, std::filesystem::current_path() / options.directory)),
         client(MakeEndpoint(options)),
-        index(client.Scan(job.source())),
-        plan(MakePlan(job, index)),
-        progress(Identify(job, CountSamples(job, index), index.catalog.fingerprint()),
-                 plan.length(), job.seed(), job.has_seed(), job.world_size() > 1),
-        prefetcher(client, job, MakePlan(job, index), true),
-        classes(index.catalog.classes().begin(), index.catalog.classes().end()),
+        scan(client.Scan(job.source())),
+        plan(MakePlan(job, scan)),
+        progress(Identify(job, CountSamples(job, scan), scan.catalog.fingerprint()), plan.length(),
+                 job.seed(), job.has_seed(), job.world_size() > 1),
+        steps(plan, /*across_epochs=*/true, /*with_samples=*/false),
+        classes(scan.catalog.classes().begin(), scan.catalog.classes().end()),
         on_warning(std::move(options.on_warning)) {
-    client.Open(MakeOpenRequest(job, index));
+    client.Open(MakeOpenRequest(job, scan));
   }
 
   void Warn(const std::string& warning) const {
@@ -42,30 +42,15 @@ struct Loader::Impl {
     std::fputs(("seedfeed: warning: " + warning + "\n").c_str(), stderr);
   }
 
-  template <typename Poll>
-  Delivery Await(const Poll& poll) {
-    for (;;) {
-      if (std::optional<Delivery> delivery = poll()) return std::move(*delivery);
-      if (client.endpoint().on_wait) client.endpoint().on_wait();
-    }
-  }
-
-  Delivery Peek(const Cursor& at) {
-    const DaemonClient::Ticket ticket = prefetcher.Peek(at);
-    try {
-      return Await([&] { return client.Poll(ticket); });
-    } catch (...) {
-      client.Drop(ticket);
-      throw;
-    }
-  }
+  Batch MakeBatch(const Step& step, const Delivery& delivery) const;
 
   proto::Job job;
   DaemonClient client;
-  Index index;
+  ScanResult scan;
   Plan plan;
   Progress progress;
-  Prefetcher prefetcher;
+  PlannedSteps steps;
+  Prefetcher<Delivery> prefetcher;
   std::vector<std::string> classes;
   std::function<void(const std::string&)> on_warning;
 };
@@ -76,20 +61,17 @@ Loader::Loader(Loader&& other) noexcept = default;
 Loader& Loader::operator=(Loader&& other) noexcept = default;
 Loader::~Loader() = default;
 
-Batch Loader::Fetch(uint64_t epoch, uint64_t position, bool in_turn) {
-  const Cursor at{impl_->progress.cursor().seed, epoch, position};
-  const Delivery delivery =
-      in_turn ? impl_->Await([&] { return impl_->prefetcher.Poll(at); }) : impl_->Peek(at);
+Batch Loader::Impl::MakeBatch(const Step& step, const Delivery& delivery) const {
   Batch batch;
   batch.memory_ = delivery.must_copy ? Copy(delivery) : delivery.memory;
-  batch.epoch_ = epoch;
-  batch.step_ = position / impl_->plan.global_batch();
-  batch.position_ = position;
+  batch.epoch_ = step.at.epoch;
+  batch.step_ = step.number;
+  batch.position_ = step.at.position;
   std::byte* slot = batch.memory_.get();
   const uint32_t rows = delivery.rows;
   batch.indices_ = SlotHeader(slot, rows).indices();
   batch.valid_ = SlotHeader(slot, rows).valid();
-  const BatchLayout& layout = impl_->client.layout();
+  const BatchLayout& layout = client.layout();
   batch.fields_.resize(layout.fields().size());
   for (size_t i = 0; i < batch.fields_.size(); ++i) {
     const FieldSpec& spec = layout.fields()[i];
@@ -107,15 +89,14 @@ Loader::Iterator& Loader::Iterator::operator++() {
   batch_ = {};
   if (loader_ == nullptr) return *this;
   Impl& impl = *loader_->impl_;
-  const Cursor at = impl.progress.cursor();
-  if (impl.progress.pass() != pass_) {
-    loader_ = nullptr;
-  } else if (!impl.plan.HasStep(at.position)) {
-    impl.progress.Finish();
-    loader_ = nullptr;
+  const auto taken = impl.progress.pass() == pass_
+                         ? impl.prefetcher.Next(impl.progress, impl.steps, impl.client)
+                         : std::nullopt;
+  if (taken) {
+    batch_ = impl.MakeBatch(taken->request->step, taken->batch);
+    impl.progress.Advance(taken->request->step.after);
   } else {
-    batch_ = loader_->Fetch(at.epoch, at.position, true);
-    impl.progress.Advance(impl.plan.After(at.position));
+    loader_ = nullptr;
   }
   return *this;
 }
@@ -138,7 +119,9 @@ void Loader::Restore(std::string_view state) { impl_->Warn(impl_->progress.Resto
 
 Batch Loader::GetBatch(uint64_t epoch, uint64_t step) {
   if (step >= size()) Fail("there is no step {} in an epoch of {} steps", step, size());
-  return Fetch(epoch, step * impl_->plan.global_batch(), false);
+  const Step wanted =
+      impl_->plan.StepAt({impl_->progress.cursor().seed, epoch, impl_->plan.PositionOfStep(step)});
+  return impl_->MakeBatch(wanted, TakeOutOfTurn(wanted, impl_->client));
 }
 
 LoaderStats Loader::Stats() {

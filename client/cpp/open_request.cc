@@ -7,17 +7,17 @@ namespace seedfeed {
 namespace {
 
 // A subset or a weighted sampler takes a Mix as one plain dataset.
-std::vector<uint64_t> MixSizes(const proto::Job& job, const Index& index) {
+std::vector<uint64_t> MixSizes(const proto::Job& job, const ScanResult& scan) {
   std::vector<uint64_t> sizes;
   if (!job.subset().empty() || job.sampler().has_weighted()) return sizes;
-  for (const proto::Catalog& part : index.catalog.parts()) sizes.push_back(part.samples());
+  for (const proto::Catalog& part : scan.catalog.parts()) sizes.push_back(part.samples());
   return sizes;
 }
 
 }  // namespace
 
-uint64_t CountSamples(const proto::Job& job, const Index& index) {
-  return job.subset().empty() ? index.catalog.samples() : job.subset().size();
+uint64_t CountSamples(const proto::Job& job, const ScanResult& scan) {
+  return job.subset().empty() ? scan.catalog.samples() : job.subset().size();
 }
 
 OpenRequest MakeOpenRequest(const proto::Job& job, uint64_t samples) {
@@ -29,15 +29,15 @@ OpenRequest MakeOpenRequest(const proto::Job& job, uint64_t samples) {
   return {std::move(open), {}};
 }
 
-OpenRequest MakeOpenRequest(const proto::Job& job, const Index& index) {
-  OpenRequest request = MakeOpenRequest(job, CountSamples(job, index));
-  *request.open.mutable_catalog() = index.catalog;
-  for (const uint64_t size : MixSizes(job, index)) request.open.add_mix_sizes(size);
-  request.fds = {index.segment};
+OpenRequest MakeOpenRequest(const proto::Job& job, const ScanResult& scan) {
+  OpenRequest request = MakeOpenRequest(job, CountSamples(job, scan));
+  *request.open.mutable_catalog() = scan.catalog;
+  for (const uint64_t size : MixSizes(job, scan)) request.open.add_mix_sizes(size);
+  request.fds = {scan.index};
   if (job.subset().empty()) return request;
   for (const uint64_t item : job.subset()) {
-    if (item >= index.catalog.samples()) {
-      Fail("the subset has index {}, but the source has {} samples", item, index.catalog.samples());
+    if (item >= scan.catalog.samples()) {
+      Fail("the subset has index {}, but the source has {} samples", item, scan.catalog.samples());
     }
   }
   const auto items = std::as_bytes(std::span(job.subset().data(), job.subset().size()));
@@ -46,8 +46,8 @@ OpenRequest MakeOpenRequest(const proto::Job& job, const Index& index) {
   return request;
 }
 
-Plan MakePlan(const proto::Job& job, const Index& index) {
-  return {job, CountSamples(job, index), MixSizes(job, index)};
+Plan MakePlan(const proto::Job& job, const ScanResult& scan) {
+  return {job, CountSamples(job, scan), MixSizes(job, scan)};
 }
 
 }  // namespace seedfeed

@@ -1,19 +1,27 @@
-// From a job and its scanned source to what the daemon is sent.
+// Builds the request that opens a job on a daemon.
 #pragma once
 
-#include "client/cpp/daemon_client.h"
+#include "common/ipc/scan_result.h"
+#include "common/stream/plan.h"
 
 namespace seedfeed {
 
-// A Python job's, but for its command and its dataset.
+struct OpenRequest {
+  proto::Open open;
+  Fds fds;
+};
+
+// Builds the request that opens a Python job. The caller adds the command and the dataset.
 OpenRequest MakeOpenRequest(const proto::Job& job, uint64_t samples);
 
-// Throws if the job's subset does not suit the source.
-OpenRequest MakeOpenRequest(const proto::Job& job, const Index& index);
+// Builds the request that opens a native job. Throws if its subset names a sample that is not
+// there.
+OpenRequest MakeOpenRequest(const proto::Job& job, const ScanResult& scan);
 
-// The dataset's length under the job's subset.
-uint64_t CountSamples(const proto::Job& job, const Index& index);
+// Returns a native job's number of samples: its subset's if it has one, and otherwise its source's.
+uint64_t CountSamples(const proto::Job& job, const ScanResult& scan);
 
-Plan MakePlan(const proto::Job& job, const Index& index);
+// Builds the same Plan that the coordinator builds from a native job's request.
+Plan MakePlan(const proto::Job& job, const ScanResult& scan);
 
 }  // namespace seedfeed

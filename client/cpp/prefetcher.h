@@ -1,36 +1,140 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <optional>
+#include <utility>
 
-#include "client/cpp/daemon_client.h"
+#include "client/cpp/engine.h"
+#include "client/cpp/steps.h"
+#include "common/stream/progress.h"
 
 namespace seedfeed {
 
-// Keeps the steps that follow the trainer's position in the making.
+// Walks an epoch, and keeps the steps that follow the trainer's position submitted to an engine.
+// Both the C++ loader and the Python loader iterate through this class, for every order and engine.
+//
+// The steps and the engine are passed to each call and not kept, because in Python a reference held
+// here would be invisible to the garbage collector. Call Clear before changing either of them.
+//
+// A call to the steps or the engine may run Python code, which may call this object again from a
+// signal handler or another thread. So no method holds a reference into the queue across such a
+// call.
+template <typename Batch>
 class Prefetcher {
  public:
-  Prefetcher(DaemonClient& client, const proto::Job& job, Plan plan, bool across_epochs);
-  Prefetcher(const Prefetcher&) = delete;
-  ~Prefetcher() { Clear(); }
+  struct Taken {
+    SharedRequest request;
+    Batch batch;
+  };
 
-  // Waits for at most one slice. If `at` is not the step foreseen, it starts again from there.
-  std::optional<Delivery> Poll(const Cursor& at);
+  // Waits for the batch at the cursor of `progress`. At the end of the epoch it finishes the pass
+  // and returns nothing.
+  //
+  // The cursor does not move. The caller advances it to the step's `after` once the batch is safely
+  // with the trainer. So after any error or interrupt, the next call gives the same step.
+  std::optional<Taken> Next(Progress& progress, Steps& steps, Engine<Batch>& engine) {
+    const uint32_t depth = engine.Depth();
+    for (const uint64_t pass = progress.pass(); progress.pass() == pass;) {
+      const Cursor at = progress.cursor();
+      const SharedRequest request = steps.EndAt(at) ? nullptr : RequestAt(at, depth, steps, engine);
+      if (!request) {
+        if (progress.pass() == pass) progress.Finish();
+        break;
+      }
+      try {
+        Taken taken{request, engine.Take(request)};
+        if (submitted_ > 0 && queue_.front() == request) PopFront();
+        last_taken_ = request;
+        // A deep queue holds small batches, for which waking the coordinator is much of the cost.
+        // So it is refilled only when an eighth of it has been used.
+        if (submitted_ + depth / 8 <= depth) {
+          Submit(List(CursorAfter(*request), depth, /*due=*/false, steps), engine);
+        }
+        return taken;
+      } catch (const NotPending&) {
+        // An earlier call raised this batch's error. The cause may have been mended since, and it
+        // may have affected the later batches too, so all of them are made again.
+        Withdraw(engine);
+      }
+    }
+    return std::nullopt;
+  }
 
-  // One batch out of turn, ahead of the rest. The caller polls the client for it.
-  DaemonClient::Ticket Peek(const Cursor& at) { return Submit(at, true); }
+  // Drops everything that has been requested.
+  void Clear(Engine<Batch>& engine) {
+    last_taken_.reset();
+    const std::vector<SharedRequest> dropped = Submitted();
+    queue_.clear();
+    submitted_ = 0;
+    for (const SharedRequest& request : dropped) engine.Drop(request);
+  }
 
  private:
-  DaemonClient::Ticket Submit(const Cursor& at, bool urgent);
-  void TopUp();
-  void Clear();
+  static Cursor CursorAfter(const Request& request) {
+    return {request.step.at.seed, request.step.at.epoch, request.step.after};
+  }
 
-  DaemonClient& client_;
-  Plan plan_;
-  bool deal_here_;
-  bool across_epochs_;
-  std::deque<std::pair<Cursor, DaemonClient::Ticket>> ahead_;
-  std::optional<Cursor> next_;
+  std::vector<SharedRequest> Submitted() const {
+    return {queue_.begin(), queue_.begin() + static_cast<ptrdiff_t>(submitted_)};
+  }
+
+  void PopFront() {
+    queue_.pop_front();
+    if (submitted_ > 0) --submitted_;
+  }
+
+  // Returns a submitted request for the step at `at`, or null if there is no such step.
+  SharedRequest RequestAt(const Cursor& at, uint32_t depth, Steps& steps, Engine<Batch>& engine) {
+    if (const SharedRequest last = std::exchange(last_taken_, {}); last && last->step.at == at) {
+      // The caller took this step's batch, but failed before it could advance.
+      Withdraw(engine);
+      queue_.push_front(NewRequest(last->step));
+    }
+    // After a restore or a change of epoch, the queue starts with steps that are not wanted.
+    while (!queue_.empty() && queue_.front()->step.at != at) {
+      const SharedRequest unwanted = queue_.front();
+      PopFront();
+      engine.Drop(unwanted);
+    }
+    if (submitted_ > 0) return queue_.front();
+    const size_t count = List(at, std::max(depth, 1U), /*due=*/queue_.empty(), steps);
+    if (count == 0) return nullptr;
+    SharedRequest request = queue_.front();
+    Submit(count, engine);
+    return request;
+  }
+
+  // Extends the queue to `count` steps, starting at `from` if it is empty. Returns `count`, or the
+  // length of the queue if the steps ran out first.
+  size_t List(const Cursor& from, size_t count, bool due, Steps& steps) {
+    if (queue_.size() < count) {
+      const Cursor next = queue_.empty() ? from : CursorAfter(*queue_.back());
+      for (Step& step : steps.List(next, count, due)) queue_.push_back(NewRequest(std::move(step)));
+    }
+    return std::min(count, queue_.size());
+  }
+
+  // Makes sure that the first `count` requests in the queue have been submitted.
+  void Submit(size_t count, Engine<Batch>& engine) {
+    if (count <= submitted_) return;
+    const std::vector<SharedRequest> fresh(queue_.begin() + static_cast<ptrdiff_t>(submitted_),
+                                           queue_.begin() + static_cast<ptrdiff_t>(count));
+    submitted_ = count;
+    engine.Submit(fresh);
+  }
+
+  // Drops the submitted requests but keeps their steps, since a sampler cannot list them again.
+  void Withdraw(Engine<Batch>& engine) {
+    const std::vector<SharedRequest> dropped = Submitted();
+    for (size_t i = 0; i < dropped.size(); ++i) queue_[i] = NewRequest(dropped[i]->step);
+    submitted_ = 0;
+    for (const SharedRequest& request : dropped) engine.Drop(request);
+  }
+
+  std::deque<SharedRequest> queue_;  // Requests for consecutive steps.
+  size_t submitted_ = 0;             // The engine has been given this many, from the front.
+  SharedRequest last_taken_;
 };
 
 }  // namespace seedfeed

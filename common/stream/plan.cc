@@ -15,10 +15,23 @@ Plan::Plan(const proto::Job& job, uint64_t samples, std::span<const uint64_t> mi
       world_size_(job.world_size()),
       global_batch_(job.batch_size() * world_size_),
       end_(length() - (job.sampler().trim() ? length() % world_size_ : 0)),
-      drop_last_(job.drop_last()) {}
+      drop_last_(job.drop_last()),
+      dealt_by_client_(job.sampler().has_weighted()) {}
 
 uint64_t Plan::steps() const {
   return (drop_last_ ? end_ : end_ + global_batch_ - 1) / global_batch_;
+}
+
+uint64_t Plan::rows_in_epoch() const {
+  if (steps() == 0) return 0;
+  const uint64_t last = PositionOfStep(steps() - 1);
+  return last / world_size_ + Rows(last);
+}
+
+Step Plan::StepAt(const Cursor& at, bool with_samples) {
+  Step step{at, at.position / global_batch_, After(at.position), ValidRows(at.position)};
+  if (with_samples || dealt_by_client_) Deal(at, step.samples);
+  return step;
 }
 
 bool Plan::HasStep(uint64_t position) const {

@@ -13,7 +13,7 @@ namespace proto {
 class Job;
 }
 
-// Where a step starts.
+// The place in a run at which a step starts.
 struct Cursor {
   uint64_t seed = 0;
   uint64_t epoch = 0;
@@ -22,25 +22,50 @@ struct Cursor {
   bool operator==(const Cursor&) const = default;
 };
 
-// Cuts an epoch into steps and deals each step to the ranks.
+// One rank's share of one step: the samples of one batch, and where they stand in the epoch.
+struct Step {
+  Cursor at;
+  uint64_t number = 0;      // Counted from 0 within the epoch.
+  uint64_t after = 0;       // The position once this step has been handed over.
+  uint32_t valid_rows = 0;  // The rows from this one on are padding.
+  // Empty if whoever makes the batch is to deal the samples from the job's Plan.
+  std::vector<Sample> samples = {};
+};
+
+// Cuts the epochs of a built-in order into steps, and deals each step's samples to the ranks. The
+// client and the coordinator each have one, and they agree because both are built from the job.
 class Plan {
  public:
-  // With `mix_sizes`, the lengths of its Mix's sources, the job draws on them by their weights.
+  // `samples` is the dataset's length. If the job draws from a Mix by its weights, `mix_sizes` has
+  // the length of each of its sources.
   Plan(const proto::Job& job, uint64_t samples, std::span<const uint64_t> mix_sizes = {});
 
+  // The number of positions in an epoch.
   uint64_t length() const { return order_->length(); }
+  // The number of positions in a full step, over all ranks.
   uint64_t global_batch() const { return global_batch_; }
-  // Of an epoch that runs from its start.
+  // The steps, and this rank's rows including padding, in an epoch that runs from its start.
   uint64_t steps() const;
+  uint64_t rows_in_epoch() const;
+  // True for a weighted order. Dealing one takes time that grows with the dataset, and the
+  // coordinator must never block, so the client deals it and lists the samples in each request.
+  bool dealt_by_client() const { return dealt_by_client_; }
 
+  // Returns where a step starts, in an epoch that runs from its start. A step whose position would
+  // overflow gets the largest position, at which no step starts.
+  uint64_t PositionOfStep(uint64_t step) const {
+    return step <= UINT64_MAX / global_batch_ ? step * global_batch_ : UINT64_MAX;
+  }
   bool HasStep(uint64_t position) const;
 
-  // The rest require HasStep(position).
+  // The remaining methods require that a step starts at the position that they are given.
 
-  // The next step's position, or the epoch's length after the last step.
+  // Describes the step. Its samples are left empty unless `with_samples` or dealt_by_client().
+  Step StepAt(const Cursor& at, bool with_samples = false);
+  // Returns the next step's position, or the epoch's length after the last step.
   uint64_t After(uint64_t position) const;
   uint32_t Rows(uint64_t position) const;
-  // Rows that are not padding. They come first.
+  // Returns the number of rows that are not padding. Those rows come first.
   uint32_t ValidRows(uint64_t position) const;
   uint64_t PositionOfRow(uint64_t position, uint32_t row) const {
     return position + row * world_size_ + rank_;
@@ -49,6 +74,7 @@ class Plan {
   void Deal(const Cursor& at, std::vector<Sample>& samples);
 
  private:
+  // Returns the number of positions that the step covers, over all ranks.
   uint64_t Taken(uint64_t position) const;
 
   std::unique_ptr<Order> order_;
@@ -57,6 +83,7 @@ class Plan {
   uint64_t global_batch_;
   uint64_t end_;  // The length, less what the sampler trims.
   bool drop_last_;
+  bool dealt_by_client_;
 };
 
 }  // namespace seedfeed

@@ -95,7 +95,7 @@ std::string Progress::Begin() {
   }
   cursor_ = Upcoming();
   chosen_epoch_.reset();
-  begun_ = true;
+  begun_ = running_ = true;
   ++pass_;
   return warning;
 }
@@ -105,11 +105,16 @@ void Progress::Advance(uint64_t position) {
   advanced_since_choice_ = true;
 }
 
+void Progress::EndPass() {
+  running_ = false;
+  ++pass_;
+}
+
 void Progress::Finish() {
   cursor_ = {.seed = cursor_.seed, .epoch = cursor_.epoch + 1};
   begun_ = false;
   advanced_since_choice_ = false;
-  ++pass_;
+  EndPass();
 }
 
 void Progress::SetEpoch(uint64_t epoch) {
@@ -158,7 +163,7 @@ std::string Progress::Restore(std::string_view json) {
   cursor_ = {.seed = saved.seed(), .epoch = saved.epoch(), .position = saved.position()};
   begun_ = false;
   chosen_epoch_.reset();
-  ++pass_;
+  EndPass();
   if (saved.transform() == identity_.transform()) return {};
   return fmt::format(
       "the transform has changed since the checkpoint (fingerprint {}, now {}): the order "

@@ -10,39 +10,53 @@
 
 namespace seedfeed {
 
-// The part of a state that says which run it belongs to.
+// Returns the fields of a state that say which data and order it belongs to. `dataset` is the
+// dataset's fingerprint.
 proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view dataset);
 
-// Throws if `json` is not a whole state of this stream version.
+// Throws if `json` is not a complete state of this stream version.
 proto::State ParseState(std::string_view json);
 
-// Where a loader stands, and the rules that move it from epoch to epoch. Both clients use it.
+// A loader's place in its run, and the rules that move it from epoch to epoch (docs/resuming.md).
+// The C++ and Python loaders both use it.
+//
+// A pass is one iterator's walk over an epoch. At most one pass runs at a time.
 class Progress {
  public:
-  // `length` is an epoch's, where that is known. A fixed seed refuses a state with another.
+  // `length` is the length of an epoch, which a custom sampler's need not have. With `fixed_seed`,
+  // Restore refuses a state that has another seed.
   Progress(proto::State identity, std::optional<uint64_t> length, uint64_t seed, bool fixed_seed,
            bool several_ranks);
 
-  // Where the running pass continues.
+  // The running pass continues from this cursor.
   const Cursor& cursor() const { return cursor_; }
-  // What a state saved now records.
+  // Returns the cursor that a state saved now would record.
   Cursor Saved() const;
-  // Where the next pass would start.
+  // Returns the cursor at which the next pass would start.
   Cursor Upcoming() const;
 
-  // Starts a pass over an epoch, which ends any other. Returns a warning, or nothing.
+  // Starts a pass, and ends any that was running. Returns a warning, or an empty string.
   std::string Begin();
-  // Changes whenever the running pass must end.
+  // Changes whenever a pass starts or ends. An iterator notes it after Begin, and is over as soon
+  // as it differs.
   uint64_t pass() const { return pass_; }
+  bool running() const { return running_; }
+  // Records that the trainer has been handed everything before `position`.
   void Advance(uint64_t position);
+  // Ends the running pass where it stands.
+  void EndPass();
+  // Ends the running pass at the end of its epoch, and moves to the start of the next epoch.
   void Finish();
 
+  // Chooses the epoch of the next pass.
   void SetEpoch(uint64_t epoch);
-  // Goes on from where `other` stands, over a dataset that has changed between epochs.
+  // Continues from the place of `other`, which belongs to the dataset as it was before it changed.
   void TakeOver(const Progress& other);
 
+  // Returns the JSON of a state that resumes at `at`.
   std::string State(const Cursor& at) const;
-  // Returns a warning, or nothing. If it throws, nothing has changed.
+  // Moves to a stored state and ends the running pass. Returns a warning, or an empty string. If it
+  // throws, nothing has changed.
   std::string Restore(std::string_view json);
 
  private:
@@ -52,9 +66,10 @@ class Progress {
   bool several_ranks_;
 
   Cursor cursor_;
-  bool begun_ = false;  // A pass has taken the cursor's epoch.
+  bool begun_ = false;  // A pass has used the cursor's epoch, so the next pass takes a later one.
+  bool running_ = false;
   uint64_t pass_ = 0;
-  std::optional<uint64_t> chosen_epoch_;
+  std::optional<uint64_t> chosen_epoch_;  // Set by SetEpoch, and cleared by the next pass.
   bool advanced_since_choice_ = false;
 };
 

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "client/cpp/open_request.h"
+#include "client/cpp/daemon_client.h"
 #include "common/base/job.h"
 #include "common/base/text.h"
 #include "server/cli/files.h"
@@ -42,20 +42,21 @@ proto::Job CheckingJob(const std::filesystem::path& path, uint32_t workers) {
 int CheckDataset(const std::string& path, const LoaderOptions& options) {
   DaemonClient client(MakeEndpoint(options));
   const proto::Job job = CheckingJob(path, client.endpoint().workers);
-  const Index index = client.Scan(job.source());
-  const uint64_t samples = CountSamples(job, index);
-  client.Open(MakeOpenRequest(job, index));
+  const ScanResult scan = client.Scan(job.source());
+  const uint64_t samples = CountSamples(job, scan);
+  client.Open(MakeOpenRequest(job, scan));
 
   ProgressBar bar;
-  std::deque<DaemonClient::Ticket> tickets;
+  std::deque<SharedRequest> pending;
   uint64_t bad = 0;
-  for (uint64_t done = 0; done < samples; ++done, tickets.pop_front()) {
-    while (tickets.size() < client.prefetch() && done + tickets.size() < samples) {
-      tickets.push_back(
-          client.Submit({.at = {}, .samples = {{done + tickets.size()}}, .valid_rows = 1}));
+  for (uint64_t done = 0; done < samples; ++done, pending.pop_front()) {
+    while (pending.size() < client.Depth() && done + pending.size() < samples) {
+      pending.push_back(
+          NewRequest({.at = {}, .valid_rows = 1, .samples = {{done + pending.size()}}}));
+      client.Submit({&pending.back(), 1});
     }
     try {
-      while (!client.Poll(tickets.front())) continue;
+      client.Take(pending.front());
     } catch (const BadBatch& error) {
       bar.Wipe();
       fmt::print("{}\n", OneLine(error.what()));

@@ -12,19 +12,19 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
   if (flags.rank) job.set_rank(*flags.rank);
   CheckJob(job);
   ProgressBar bar;
-  const Scanned scanned = Scan(job.source(), [&](uint64_t n) { bar.Show("scanning", n, n, n); });
-  const Index index{catalog_ = scanned.catalog, scanned.index};
-  const OpenRequest request = MakeOpenRequest(job, index);
+  const ScanResult scan = Scan(job.source(), [&](uint64_t n) { bar.Show("scanning", n, n, n); });
+  catalog_ = scan.catalog;
+  const OpenRequest request = MakeOpenRequest(job, scan);
   filler_.emplace(request.open, request.fds);
-  Plan plan = MakePlan(job, index);
+  Plan plan = MakePlan(job, scan);
   if (!flags.position && flags.step >= plan.steps()) {
     Fail("there is no step {} in an epoch of {} steps", flags.step, plan.steps());
   }
   const Cursor at{job.seed(), flags.epoch,
-                  flags.position.value_or(flags.step * plan.global_batch())};
+                  flags.position.value_or(plan.PositionOfStep(flags.step))};
   if (!plan.HasStep(at.position)) Fail("no step starts at position {}", at.position);
-  std::vector<Sample> samples;
-  plan.Deal(at, samples);
+  const Step step = plan.StepAt(at, /*with_samples=*/true);
+  const std::vector<Sample>& samples = step.samples;
   const auto rows = static_cast<uint32_t>(samples.size());
   Limits::Get().batch_bytes.Check("the size of a batch in bytes", dataset().layout().Bytes(rows));
   slot_.resize(dataset().layout().Bytes(rows));
@@ -33,8 +33,7 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
   trace.notes = &notes_;
   Workspace workspace{trace};
   for (uint32_t row = 0; row < rows; ++row) {
-    rows_.push_back(
-        {samples[row].index, row < plan.ValidRows(at.position) ? "" : "padding", "", false});
+    rows_.push_back({samples[row].index, row < step.valid_rows ? "" : "padding", "", false});
     try {
       filler_->Fill({at.seed, at.epoch, rows, row, std::span(samples).subspan(row, 1), samples[0],
                      samples[(row + rows - 1) % rows]},
@@ -45,9 +44,9 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
                       error.what());
     }
   }
-  title_ = fmt::format("seed {}, epoch {}, step {}, position {}, rank {} of {}{}", at.seed,
-                       at.epoch, at.position / plan.global_batch(), at.position, job.rank(),
-                       job.world_size(), *batch_notes_);
+  title_ =
+      fmt::format("seed {}, epoch {}, step {}, position {}, rank {} of {}{}", at.seed, at.epoch,
+                  step.number, at.position, job.rank(), job.world_size(), *batch_notes_);
 }
 
 void Replay::Working(uint32_t /*row*/) {

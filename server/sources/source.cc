@@ -39,7 +39,7 @@ proto::Catalog ScanSource(const proto::Source& spec, Scanner& scanner) {
   return catalog;
 }
 
-Scanned Scan(const proto::Source& spec, const std::function<void(uint64_t)>& progress) {
+ScanResult Scan(const proto::Source& spec, const std::function<void(uint64_t)>& progress) {
   uint64_t found = 0;
   Scanner scanner{.index = {}, .found = [&] { progress(++found); }};
   proto::Catalog catalog = ScanSource(spec, scanner);

@@ -11,6 +11,7 @@
 #include "common/base/hash.h"
 #include "common/base/trace.h"
 #include "common/ipc/fields.h"
+#include "common/ipc/scan_result.h"
 #include "common/stream/random.h"
 #include "server/image/arena.h"
 #include "server/sources/index.h"
@@ -75,13 +76,8 @@ struct Scanner {
   uint64_t versions = 0;
 };
 
-struct Scanned {
-  proto::Catalog catalog;
-  SharedFd index;
-};
-
 // Lists a source's samples. It may take minutes, and tells `progress` how many it has found.
-Scanned Scan(const proto::Source& spec, const std::function<void(uint64_t)>& progress);
+ScanResult Scan(const proto::Source& spec, const std::function<void(uint64_t)>& progress);
 
 // Throws if the transform is wrong.
 std::unique_ptr<Source> OpenSource(const proto::Source& spec, const proto::Catalog& catalog,

@@ -108,7 +108,7 @@ void RunScanner() {
     proto::Source source;
     wire.Await(source);
     Clock::time_point due = Clock::now() + kReportEvery;
-    Scanned scanned = Scan(source, [&](uint64_t found) {
+    ScanResult scanned = Scan(source, [&](uint64_t found) {
       if (Clock::now() < due) return;
       due = Clock::now() + kReportEvery;
       reply.set_scanned_so_far(found);

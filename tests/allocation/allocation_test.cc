@@ -44,7 +44,7 @@ TEST(BatchFiller, AllocatesNothingOnceWarm) {
       {"random_horizontal_flip": {}}, {"trivial_augment_wide": {}}, {"color_jitter": {"hue": [0.1]}},
       {"normalize": {"mean": [0.5], "std": [0.5]}}, {"random_erasing": {}}]}})",
                                  folder.path());
-  const Scanned scanned = Scan(open.job().source(), [](uint64_t) {});
+  const ScanResult scanned = Scan(open.job().source(), [](uint64_t) {});
   *open.mutable_catalog() = scanned.catalog;
   open.set_samples(30);
   BatchFiller filler(open, std::span(&scanned.index, 1));

@@ -3,6 +3,7 @@
 
 #include "client/cpp/open_request.h"
 #include "common/base/job.h"
+#include "common/ipc/duplex.h"
 #include "common/ipc/handshake.h"
 #include "fixture.h"
 

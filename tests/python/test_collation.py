@@ -108,7 +108,7 @@ def test_numpy_output_has_no_tensor():
 
 
 def test_default_collation_stacks_straight_into_the_slot():
-    from seedfeed._collate import Collator
+    from seedfeed._worker.collate import Collator
 
     memory = []
     collate = Collator(lambda *like: memory.append(np.empty(*like)) or memory[-1], as_torch=True)

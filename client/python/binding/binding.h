@@ -1,14 +1,35 @@
-// seedfeed._core. It is private: client/python/seedfeed/_core.pyi describes it.
+// The parts of the private extension module seedfeed._core, one file each. The trainer and its
+// Python workers load the same module. client/python/seedfeed/_core.pyi documents its interface.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
+#include <tuple>
+
+#include "common/stream/plan.h"
+
 namespace seedfeed {
 
-void BindStream(nanobind::module_& module);
 void BindDaemonClient(nanobind::module_& module);
-void BindSeeding(nanobind::module_& module);
-void BindWorker(nanobind::module_& module);
 void BindOps(nanobind::module_& module);
+void BindPrefetcher(nanobind::module_& module);
+void BindSeeding(nanobind::module_& module);
+void BindStream(nanobind::module_& module);
+void BindWorker(nanobind::module_& module);
+
+// In Python, a cursor is the tuple (seed, epoch, position).
+using CursorTuple = std::tuple<uint64_t, uint64_t, uint64_t>;
+inline CursorTuple AsTuple(const Cursor& at) { return {at.seed, at.epoch, at.position}; }
+inline Cursor AsCursor(const CursorTuple& at) {
+  return {std::get<0>(at), std::get<1>(at), std::get<2>(at)};
+}
+
+// In Python, samples are a list of (index, visit).
+inline nanobind::list AsList(std::span<const Sample> samples) {
+  nanobind::list pairs;
+  for (const Sample& sample : samples)
+    pairs.append(nanobind::make_tuple(sample.index, sample.visit));
+  return pairs;
+}
 
 }  // namespace seedfeed

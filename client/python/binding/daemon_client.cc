@@ -1,16 +1,19 @@
+// Binds DaemonClient, and makes it safe for Python's threads, signal handlers and forks.
+#include "client/cpp/daemon_client.h"
+
 #include <fcntl.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <mutex>
 #include <thread>
 
-#include "client/cpp/open_request.h"
-#include "client/cpp/prefetcher.h"
 #include "client/python/binding/binding.h"
 #include "client/python/binding/gil.h"
+#include "client/python/binding/rows.h"
 #include "common/base/fail.h"
 #include "common/base/json.h"
 
@@ -22,7 +25,7 @@ using Buffer = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig>;
 
 std::string AsString(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-// The trainer's stdout or stderr, for its workers to print to.
+// Duplicates the trainer's stdout or stderr, so that its workers can print to it.
 SharedFd Duplicate(int fd) {
   Fd copy(fcntl(fd, F_DUPFD_CLOEXEC, 3));
   if (!copy) copy = Fd(open("/dev/null", O_WRONLY | O_CLOEXEC));
@@ -30,8 +33,8 @@ SharedFd Duplicate(int fd) {
   return Share(std::move(copy));
 }
 
-// A DaemonClient that any Python thread may call. No call holds the lock for longer than one wait
-// slice, bar connecting and scanning, so that signal handlers and other threads get their turn.
+// A DaemonClient that any Python thread may call. Except while it connects or scans, a call holds
+// the lock for at most one wait slice, so that signal handlers and other threads get their turn.
 class PyDaemonClient {
  public:
   PyDaemonClient(const nb::bytes& socket, const nb::bytes& executable, uint32_t workers,
@@ -43,25 +46,21 @@ class PyDaemonClient {
                                                         }})) {}
   PyDaemonClient(const PyDaemonClient&) = delete;
   ~PyDaemonClient() {
-    // Another thread may have been in the middle of a call when the process forked.
-    if (fork_detector_.inherited() && owner_ != std::thread::id()) {
-      std::ignore = prefetcher_.release();
-      std::ignore = client_.release();
-    }
+    // If the process forked while another thread was in a call, the child's copy may be half
+    // updated. Leaking it is safe, and destroying it is not.
+    if (fork_detector_.inherited() && owner_ != std::thread::id()) std::ignore = client_.release();
   }
 
-  Index Scan(const proto::Job& job) {
-    Index index;
-    Locked([&] { index = client_->Scan(job.source()); });
-    return index;
+  ScanResult Scan(const proto::Job& job) {
+    ScanResult scan;
+    Blocking([&] { scan = client_->Scan(job.source()); });
+    return scan;
   }
 
-  // Returns each field's name, dtype and shape, and whether its channels are last.
-  nb::list OpenNative(const proto::Job& job, const Index& index) {
+  nb::list OpenNative(const proto::Job& job, const ScanResult& scan) {
     BatchLayout layout;
-    Locked([&] {
-      prefetcher_ = std::make_unique<Prefetcher>(*client_, job, MakePlan(job, index), true);
-      client_->Open(MakeOpenRequest(job, index));
+    Blocking([&] {
+      client_->Open(MakeOpenRequest(job, scan));
       layout = client_->layout();
     });
     layout_ = layout;
@@ -73,7 +72,7 @@ class PyDaemonClient {
     return fields;
   }
 
-  void OpenPython(const proto::Job& job, uint64_t samples, bool across_epochs, uint32_t workers,
+  void OpenPython(const proto::Job& job, uint64_t samples, uint32_t workers,
                   const std::vector<nb::bytes>& argv, const std::vector<nb::bytes>& environment,
                   const nb::bytes& directory, const std::vector<Buffer>& dataset) {
     OpenRequest request = MakeOpenRequest(job, samples);
@@ -84,158 +83,145 @@ class PyDaemonClient {
     command.set_workers(workers);
     std::vector<std::span<const std::byte>> parts;
     parts.reserve(dataset.size());
-    for (const Buffer& part : dataset)
+    for (const Buffer& part : dataset) {
       parts.push_back(std::as_bytes(std::span(part.data(), part.size())));
-    Locked([&] {
-      prefetcher_ = std::make_unique<Prefetcher>(*client_, job, Plan(job, samples), across_epochs);
+    }
+    Blocking([&] {
       request.fds = {MakeConstantSegment("seedfeed-dataset", parts), Duplicate(STDOUT_FILENO),
                      Duplicate(STDERR_FILENO)};
       client_->Open(std::move(request));
     });
   }
 
-  nb::object PollStep(uint64_t seed, uint64_t epoch, uint64_t position) {
-    std::optional<Delivery> delivery;
-    Locked([&] { delivery = prefetcher_->Poll({seed, epoch, position}); });
-    return Wrap(delivery);
-  }
-
-  DaemonClient::Ticket Peek(uint64_t seed, uint64_t epoch, uint64_t position) {
-    DaemonClient::Ticket ticket = 0;
-    Locked([&] { ticket = prefetcher_->Peek({seed, epoch, position}); });
-    return ticket;
-  }
-
-  DaemonClient::Ticket Submit(uint64_t seed, uint64_t epoch, uint64_t position,
-                              const std::vector<std::pair<uint64_t, uint64_t>>& samples,
-                              bool urgent) {
-    DaemonClient::Request request{
-        {seed, epoch, position}, {}, static_cast<uint32_t>(samples.size()), urgent};
-    for (const auto& [index, visit] : samples) request.samples.push_back({index, visit});
-    DaemonClient::Ticket ticket = 0;
-    Locked([&] {
-      ticket = client_->Submit(std::move(request));
-      client_->Flush();
-    });
-    return ticket;
-  }
-
-  nb::object Poll(DaemonClient::Ticket ticket) {
-    std::optional<Delivery> delivery;
-    Locked([&] { delivery = client_->Poll(ticket); });
-    return Wrap(delivery);
-  }
-
-  void Drop(DaemonClient::Ticket ticket) {
-    if (!closed_ && !fork_detector_.inherited()) Locked([&] { client_->Drop(ticket); });
-  }
-
-  uint32_t Prefetch() {
+  uint32_t Depth() {
     uint32_t depth = 0;
-    Locked([&] { depth = client_->prefetch(); });
+    NonBlocking([&] { depth = client_->Depth(); });
     return depth;
   }
 
-  // The daemon's status as JSON, and how often a daemon has been lost.
+  void Submit(const std::vector<SharedRequest>& requests) {
+    NonBlocking([&] { client_->Submit(requests); });
+  }
+
+  nb::object Poll(const SharedRequest& request) {
+    std::optional<Delivery> delivery;
+    Blocking([&] { delivery = client_->Poll(request); });
+    return delivery ? Wrap(request->step, std::move(*delivery)) : nb::none();
+  }
+
+  void Drop(const SharedRequest& request) {
+    if (!closed_ && !fork_detector_.inherited()) NonBlocking([&] { client_->Drop(request); });
+  }
+
   std::pair<std::string, uint32_t> Status() {
     std::pair<std::string, uint32_t> status;
-    Locked([&] { status = {ToJson(client_->Status()), client_->daemon_restarts()}; });
+    Blocking([&] { status = {ToJson(client_->Status()), client_->daemon_restarts()}; });
     return status;
   }
 
   void Close() {
     closed_ = true;
-    // From a signal handler within a call, that call finishes the closing as it unwinds.
+    // A signal handler may call this while its own thread is within another call. That call holds
+    // the lock, and destroys the client as it unwinds.
     if (fork_detector_.inherited() || owner_ == std::this_thread::get_id()) return;
-    WithoutGil([this] { const Turn turn(*this); });
+    WithoutGil([this] { const Guard guard(*this); });
   }
 
  private:
-  class Turn {
+  // Holds the lock and notes which thread has it. If Close has been called by the time it is
+  // released, it destroys the client.
+  class Guard {
    public:
-    explicit Turn(PyDaemonClient& client) : client_(client), lock_(client.mutex_) {
-      client.owner_ = std::this_thread::get_id();
+    explicit Guard(PyDaemonClient& self) : self_(self), lock_(self.mutex_) {
+      self.owner_ = std::this_thread::get_id();
     }
-    Turn(const Turn&) = delete;
-    ~Turn() {
-      if (client_.closed_) {
-        client_.prefetcher_.reset();
-        client_.client_.reset();
-      }
-      client_.owner_ = std::thread::id();
+    Guard(const Guard&) = delete;
+    ~Guard() {
+      if (self_.closed_) self_.client_.reset();
+      self_.owner_ = std::thread::id();
     }
 
    private:
-    PyDaemonClient& client_;
+    PyDaemonClient& self_;
     std::lock_guard<std::mutex> lock_;
   };
 
   void CheckOpen() const {
     if (closed_) Fail("the loader is closed");
-    if (fork_detector_.inherited())
+    if (fork_detector_.inherited()) {
       Fail("the loader is closed: it was made before this process forked");
+    }
   }
 
+  // Runs an action that may wait, with the lock held and the GIL released.
   template <typename Action>
-  void Locked(const Action& action) {
+  void Blocking(const Action& action) {
     CheckOpen();
     if (owner_ == std::this_thread::get_id()) Fail("the loader is busy reaching its daemon");
     WithoutGil([&] {
-      const Turn turn(*this);
+      const Guard guard(*this);
       CheckOpen();
       action();
     });
   }
 
-  // None, or (rows, the slot as an array of bytes, each field's offset, whether to copy).
-  nb::object Wrap(std::optional<Delivery>& delivery) const {
-    if (!delivery) return nb::none();
+  // Runs an action that never waits. It keeps the GIL unless the lock is taken, because getting the
+  // GIL back from a busy thread takes milliseconds.
+  template <typename Action>
+  void NonBlocking(const Action& action) {
+    CheckOpen();
+    if (owner_ == std::thread::id()) {
+      if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) return action();
+    }
+    Blocking(action);
+  }
+
+  // Returns the tuple that _core.pyi calls _Delivery. Its array holds the slot's lease.
+  nb::object Wrap(const Step& step, Delivery delivery) const {
     using Lease = std::shared_ptr<std::byte>;
-    std::byte* data = delivery->memory.get();
-    const nb::capsule owner(new Lease(std::move(delivery->memory)),
+    std::byte* data = delivery.memory.get();
+    const nb::capsule owner(new Lease(std::move(delivery.memory)),
                             [](void* lease) noexcept { delete static_cast<Lease*>(lease); });
-    const size_t size = delivery->bytes;
+    const size_t size = delivery.bytes;
     nb::list offsets;
     for (size_t i = 0; i < std::max<size_t>(layout_.fields().size(), 1); ++i) {
-      offsets.append(layout_.Offset(i, delivery->rows));
+      offsets.append(layout_.Offset(i, delivery.rows));
     }
-    return nb::make_tuple(delivery->rows, nb::ndarray<nb::numpy, uint8_t>(data, 1, &size, owner),
-                          offsets, delivery->must_copy);
+    return nb::make_tuple(Rows(step, data, delivery.rows),
+                          nb::ndarray<nb::numpy, uint8_t>(data, 1, &size, owner), offsets,
+                          delivery.must_copy);
   }
 
   ForkDetector fork_detector_;
   std::atomic<bool> closed_ = false;
   std::mutex mutex_;
-  std::atomic<std::thread::id> owner_;
+  std::atomic<std::thread::id> owner_;  // The thread that is within Blocking, if there is one.
   std::unique_ptr<DaemonClient> client_;
-  std::unique_ptr<Prefetcher> prefetcher_;
   BatchLayout layout_;  // Guarded by the GIL.
 };
 
 }  // namespace
 
 void BindDaemonClient(nb::module_& module) {
-  nb::class_<Index>(module, "Index")
-      .def_prop_ro("samples", [](const Index& index) { return index.catalog.samples(); })
-      .def_prop_ro("fingerprint", [](const Index& index) { return index.catalog.fingerprint(); })
-      .def_prop_ro("classes", [](const Index& index) {
+  nb::class_<ScanResult>(module, "ScanResult")
+      .def_prop_ro("samples", [](const ScanResult& scan) { return scan.catalog.samples(); })
+      .def_prop_ro("fingerprint", [](const ScanResult& scan) { return scan.catalog.fingerprint(); })
+      .def_prop_ro("classes", [](const ScanResult& scan) {
         nb::list classes;
-        for (const std::string& name : index.catalog.classes()) {
+        for (const std::string& name : scan.catalog.classes()) {
           classes.append(nb::bytes(name.data(), name.size()));
         }
         return classes;
       });
-  nb::class_<PyDaemonClient>(module, "Feed", nb::is_weak_referenceable())
+  nb::class_<PyDaemonClient>(module, "DaemonClient")
       .def(nb::init<const nb::bytes&, const nb::bytes&, uint32_t, uint64_t, double>())
       .def("scan", &PyDaemonClient::Scan)
       .def("open_native", &PyDaemonClient::OpenNative)
       .def("open_python", &PyDaemonClient::OpenPython)
-      .def("poll_step", &PyDaemonClient::PollStep)
-      .def("peek", &PyDaemonClient::Peek)
+      .def("depth", &PyDaemonClient::Depth)
       .def("submit", &PyDaemonClient::Submit)
       .def("poll", &PyDaemonClient::Poll)
       .def("drop", &PyDaemonClient::Drop)
-      .def_prop_ro("prefetch", &PyDaemonClient::Prefetch)
       .def("status", &PyDaemonClient::Status)
       .def("close", &PyDaemonClient::Close);
 }

@@ -1,3 +1,4 @@
+// Binds common/stream: jobs, plans and a loader's progress.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -10,6 +11,7 @@
 #include "client/python/binding/binding.h"
 #include "common/base/job.h"
 #include "common/base/json.h"
+#include "common/stream/custom_plan.h"
 #include "common/stream/progress.h"
 
 namespace seedfeed {
@@ -20,9 +22,6 @@ using namespace nb::literals;
 
 template <typename T>
 using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig>;
-using Triple = std::tuple<uint64_t, uint64_t, uint64_t>;
-
-Triple AsTuple(const Cursor& at) { return {at.seed, at.epoch, at.position}; }
 
 void BindJob(nb::module_& module) {
   nb::class_<proto::Job>(module, "Job")
@@ -53,23 +52,32 @@ void BindJob(nb::module_& module) {
 }
 
 void BindPlan(nb::module_& module) {
+  nb::class_<Step>(module, "Step")
+      .def_prop_ro("cursor", [](const Step& self) { return AsTuple(self.at); })
+      .def_prop_ro("samples", [](const Step& self) { return AsList(self.samples); });
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<const proto::Job&, uint64_t>())
       .def_static("of_source", MakePlan)
       .def_prop_ro("length", &Plan::length)
       .def_prop_ro("steps", &Plan::steps)
+      .def_prop_ro("rows_in_epoch", &Plan::rows_in_epoch)
       .def_prop_ro("global_batch", &Plan::global_batch)
+      .def("position_of_step", &Plan::PositionOfStep)
       .def("has_step", &Plan::HasStep)
-      .def("after", &Plan::After)
-      .def("valid_rows", &Plan::ValidRows)
-      .def("deal", [](Plan& plan, uint64_t seed, uint64_t epoch, uint64_t position) {
-        if (!plan.HasStep(position)) throw nb::index_error("there is no such step");
-        std::vector<Sample> samples;
-        plan.Deal({seed, epoch, position}, samples);
-        nb::list pairs;
-        for (const Sample& sample : samples)
-          pairs.append(nb::make_tuple(sample.index, sample.visit));
-        return pairs;
+      .def("step_at", [](Plan& plan, const CursorTuple& at, bool with_samples) {
+        if (!plan.HasStep(AsCursor(at).position)) throw nb::index_error("there is no such step");
+        return plan.StepAt(AsCursor(at), with_samples);
+      });
+  nb::class_<CustomPlan>(module, "CustomPlan")
+      .def(
+          "__init__",
+          [](CustomPlan* self, const CursorTuple& start, uint64_t indices_before,
+             std::optional<uint32_t> batch_size, uint32_t rank, uint32_t world_size) {
+            new (self) CustomPlan(AsCursor(start), indices_before, batch_size, rank, world_size);
+          },
+          "start"_a, "indices_before"_a, "batch_size"_a.none(), "rank"_a, "world_size"_a)
+      .def("next", [](CustomPlan& self, const std::vector<uint64_t>& indices) {
+        return self.Next(indices);
       });
 }
 
@@ -93,9 +101,11 @@ void BindProgress(nb::module_& module) {
       .def_prop_ro("cursor", [](const Progress& self) { return AsTuple(self.cursor()); })
       .def_prop_ro("saved", [](const Progress& self) { return AsTuple(self.Saved()); })
       .def_prop_ro("upcoming", [](const Progress& self) { return AsTuple(self.Upcoming()); })
+      .def_prop_ro("current_pass", &Progress::pass)
+      .def_prop_ro("running", &Progress::running)
       .def("begin", &Progress::Begin)
       .def("advance", &Progress::Advance)
-      .def("finish", &Progress::Finish)
+      .def("end_pass", &Progress::EndPass)
       .def("set_epoch", &Progress::SetEpoch)
       .def("restore", &Progress::Restore)
       .def("take_over", &Progress::TakeOver)

@@ -35,7 +35,7 @@ std::optional<ForkRequest> AwaitForkRequest(Wire& wire) {
 
 // A worker has nothing to save, so when its coordinator goes it leaves without a word.
 template <typename Action>
-decltype(auto) OrLeave(const Action& action) {
+decltype(auto) OrExit(const Action& action) {
   try {
     const nb::gil_scoped_release unlocked;
     return action();
@@ -44,9 +44,10 @@ decltype(auto) OrLeave(const Action& action) {
   }
 }
 
-class Link {
+class PyWorkerLink {
  public:
-  Link(const ForkRequest& order, pid_t coordinator) : link_(order.fds), stack_(order.fds.back()) {
+  PyWorkerLink(const ForkRequest& request, pid_t coordinator)
+      : link_(request.fds), stack_(request.fds.back()) {
     setpgid(0, 0);
     DieWith(coordinator);
     link_.Working(kSettingUp);
@@ -58,16 +59,13 @@ class Link {
   int stack_fd() const { return stack_->get(); }
 
   int DatasetFd() {
-    return OrLeave([this] { return link_.FirstJob().segments.at(0)->get(); });
+    return OrExit([this] { return link_.FirstJob().segments.at(0)->get(); });
   }
 
   nb::tuple Next() {
     link_.Working(kNoRow);
-    const WorkerLink::Task task = OrLeave([this] { return link_.Next(); });
-    nb::list samples;
-    for (const Sample& sample : task.samples)
-      samples.append(nb::make_tuple(sample.index, sample.visit));
-    return nb::make_tuple(task.record.seed, task.record.epoch, samples,
+    const WorkerLink::Task task = OrExit([this] { return link_.Next(); });
+    return nb::make_tuple(task.record.seed, task.record.epoch, AsList(task.samples),
                           FirstFieldOffset(task.record.batch_rows));
   }
 
@@ -101,23 +99,23 @@ class Link {
 
 void BindWorker(nb::module_& module) {
   module.attr("STACK_SIGNAL") = kStackSignal;
-  nb::class_<ForkRequest>(module, "Order").def_ro("number", &ForkRequest::number);
+  nb::class_<ForkRequest>(module, "ForkRequest").def_ro("number", &ForkRequest::number);
   nb::class_<Wire>(module, "Template")
       .def("__init__",
            [](Wire* self) {
              DieWith(getppid());
              new (self) Wire(PassedFd(0));
            })
-      .def("await_order", AwaitForkRequest);
-  nb::class_<Link>(module, "Link")
+      .def("await_fork_request", AwaitForkRequest);
+  nb::class_<PyWorkerLink>(module, "WorkerLink")
       .def(nb::init<const ForkRequest&, pid_t>())
-      .def_prop_ro("stack_fd", &Link::stack_fd)
-      .def("dataset_fd", &Link::DatasetFd)
-      .def("next", &Link::Next)
-      .def("slot", &Link::Slot)
-      .def("working", &Link::Working)
-      .def("succeed", &Link::Succeed)
-      .def("fail", &Link::Fail);
+      .def_prop_ro("stack_fd", &PyWorkerLink::stack_fd)
+      .def("dataset_fd", &PyWorkerLink::DatasetFd)
+      .def("next", &PyWorkerLink::Next)
+      .def("slot", &PyWorkerLink::Slot)
+      .def("working", &PyWorkerLink::Working)
+      .def("succeed", &PyWorkerLink::Succeed)
+      .def("fail", &PyWorkerLink::Fail);
 }
 
 }  // namespace seedfeed

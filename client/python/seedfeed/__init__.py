@@ -1,32 +1,22 @@
 """Seedfeed: data loading that gives the same stream whatever the workers, crashes and resumes."""
 
-from seedfeed import _old_modules, ops
-from seedfeed._audit import Report, audit
-from seedfeed._core import VERSION as __version__
-from seedfeed._core import Error
-from seedfeed._fetch import get_worker_info
-from seedfeed._info import BatchInfo
-from seedfeed._loader import DataLoader
-from seedfeed._seeding import rng
+from seedfeed import _core, _old_modules
+from seedfeed._audit import Report as Report
+from seedfeed._audit import audit as audit
+from seedfeed._core import Error as Error
+from seedfeed._loader.batch_info import BatchInfo as BatchInfo
+from seedfeed._loader.loader import DataLoader as DataLoader
+from seedfeed._worker.fetch import get_worker_info as get_worker_info
+from seedfeed._worker.seeding import rng as rng
 from seedfeed.ops import *  # noqa: F403
-from seedfeed.sources import Arrays, ImageFolder, ImageList, Mix, TarShards, Tokens
+from seedfeed.sources import *  # noqa: F403
 
-__all__ = [
-    "Arrays",
-    "BatchInfo",
-    "DataLoader",
-    "Error",
-    "ImageFolder",
-    "ImageList",
-    "Mix",
-    "Report",
-    "TarShards",
-    "Tokens",
-    "__version__",
-    "audit",
-    "get_worker_info",
-    "rng",
-]
-__all__ += ops.__all__
+__version__ = _core.VERSION
+
+# Everything imported above is public. Type checkers cannot evaluate this list, so they are shown
+# none and go by the imports.
+globals()["__all__"] = sorted(
+    ["__version__", *(name for name, it in globals().items() if name[0] != "_" and callable(it))]
+)
 
 _old_modules.register()

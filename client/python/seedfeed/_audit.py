@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from seedfeed import _core, _shipping
+from seedfeed import _core
 from seedfeed._errors import ArgumentError, whole_number
-from seedfeed._fetch import Fetcher, Recipe, WorkerInfo, set_worker_info
-from seedfeed._python_engines import fresh_python
 from seedfeed._torch import HAVE_TORCH, Tensor, torch
+from seedfeed._worker import pickled_dataset
+from seedfeed._worker.fetch import Fetcher, FetchSpec, WorkerInfo, set_worker_info
+from seedfeed._worker.process import fresh_python
 from seedfeed.sources import find_source
 
 # A run's result: for each index, a digest of each field.
@@ -114,7 +115,7 @@ def _is_builder(dataset: Any) -> bool:
 def main(folder: str, name: str, count: str, variation: str) -> None:
     """One fresh process of an audit."""
     with open(Path(folder) / "dataset", "rb") as file:
-        dataset = _shipping.unpack(file.fileno())[0]["dataset"]
+        dataset = pickled_dataset.unpack(file.fileno())[0]["dataset"]
     dataset = dataset() if _is_builder(dataset) else dataset
     if HAVE_TORCH:
         torch.set_num_threads(1)
@@ -124,7 +125,7 @@ def main(folder: str, name: str, count: str, variation: str) -> None:
     indices = indices if size else []
     if variation == "state":  # Backwards and twice over, so that each has another history.
         indices = indices[::-1] * 2
-    fetcher = Fetcher(Recipe(dataset, lambda sample: sample, batched=False), np.empty)
+    fetcher = Fetcher(FetchSpec(dataset, lambda sample: sample, batched=False), np.empty)
     digests: _Digests = {-1: {"len(dataset)": str(size)}}
     for index in indices:
         sample, _ = fetcher.fetch(0, 0, [(index, 0)], lambda row: None)
@@ -147,7 +148,9 @@ def _differences(dataset: Any, count: int) -> tuple[dict[str, tuple[str, int]], 
     ]
     with tempfile.TemporaryDirectory(prefix="seedfeed-audit-") as folder:
         with open(Path(folder) / "dataset", "wb") as file:
-            file.writelines(part.data for part in _shipping.Shipment({"dataset": dataset}).parts)
+            file.writelines(
+                part.data for part in pickled_dataset.PickledDataset({"dataset": dataset}).parts
+            )
 
         def run(place: int) -> _Digests:
             variation, hash_seed = runs[place]

@@ -1,24 +1,29 @@
-"""The C++ client, as client/python/binding exposes it. Its headers have the contracts."""
+"""The extension module, which client/python/binding builds.
+
+Most classes here wrap the C++ class of the same name, whose header has the full contract.
+"""
 
 import random
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-_Samples: TypeAlias = list[tuple[int, int]]  # Each an index and a visit.
-_Cursor: TypeAlias = tuple[int, int, int]  # A seed, an epoch and a position.
-# The rows, the slot's bytes, each field's offset, and whether the trainer must take a copy.
-_Delivery: TypeAlias = tuple[int, NDArray[np.uint8], list[int], bool]
+_Samples: TypeAlias = list[tuple[int, int]]  # Each sample is (index, visit).
+_Cursor: TypeAlias = tuple[int, int, int]  # A cursor is (seed, epoch, position).
+# A delivery is the rows, the slot's bytes, each field's offset, and whether to copy the batch.
+_Delivery: TypeAlias = tuple[Rows, NDArray[np.uint8], list[int], bool]
 
 VERSION: str
+STACK_SIGNAL: int
 SAMPLE_KIND: int
 BATCH_KIND: int
 SAMPLER_KIND: int
 SETUP_KIND: int
 
 class Error(RuntimeError): ...
+class NotPending(Error): ...
 
 def usable_cores() -> int: ...
 def op_messages() -> dict[str, dict[str, tuple[str, bool, object]]]:
@@ -44,22 +49,40 @@ class Job:
     ) -> None: ...
     def json(self, seed: int, /) -> str: ...
     def tuned(self, json: str, /) -> Job:
-        """A copy with the batch size, timeout and prefetch of another job."""
+        """Returns a copy that has the batch size, timeout and prefetch of the job in `json`."""
+
+class Step:
+    @property
+    def cursor(self) -> _Cursor: ...
+    @property
+    def samples(self) -> _Samples: ...
 
 class Plan:
     def __init__(self, job: Job, samples: int, /) -> None: ...
     @staticmethod
-    def of_source(job: Job, index: Index, /) -> Plan: ...
+    def of_source(job: Job, scan: ScanResult, /) -> Plan: ...
     @property
     def length(self) -> int: ...
     @property
     def steps(self) -> int: ...
     @property
+    def rows_in_epoch(self) -> int: ...
+    @property
     def global_batch(self) -> int: ...
+    def position_of_step(self, step: int, /) -> int: ...
     def has_step(self, position: int, /) -> bool: ...
-    def after(self, position: int, /) -> int: ...
-    def valid_rows(self, position: int, /) -> int: ...
-    def deal(self, seed: int, epoch: int, position: int, /) -> _Samples: ...
+    def step_at(self, cursor: _Cursor, with_samples: bool, /) -> Step: ...
+
+class CustomPlan:
+    def __init__(
+        self,
+        start: _Cursor,
+        indices_before: int,
+        batch_size: int | None,
+        rank: int,
+        world_size: int,
+    ) -> None: ...
+    def next(self, indices: list[int], /) -> Step: ...
 
 class Progress:
     def __init__(
@@ -78,15 +101,54 @@ class Progress:
     def saved(self) -> _Cursor: ...
     @property
     def upcoming(self) -> _Cursor: ...
+    @property
+    def current_pass(self) -> int: ...
+    @property
+    def running(self) -> bool: ...
     def begin(self) -> str: ...
     def advance(self, position: int, /) -> None: ...
-    def finish(self) -> None: ...
+    def end_pass(self) -> None: ...
     def set_epoch(self, epoch: int, /) -> None: ...
     def restore(self, json: str, /) -> str: ...
     def take_over(self, other: Progress, /) -> None: ...
     def state(self, seed: int, epoch: int, position: int, /) -> str: ...
 
-class Index:
+class Request:
+    @property
+    def id(self) -> int: ...
+    @property
+    def step(self) -> Step: ...
+
+class Rows:
+    """A copy of a slot's header: the sample in each row of a batch, and whether it is valid."""
+
+    def __init__(self, step: Step, loaded: list[int], /) -> None: ...
+    def __len__(self) -> int: ...
+    @property
+    def indices(self) -> bytes:
+        """One int64 for each row."""
+    @property
+    def valid(self) -> bytes:
+        """One bool for each row."""
+    @property
+    def replaced(self) -> int:
+        """The number of rows that hold a substitute."""
+
+class PlannedSteps:
+    def __init__(self, plan: Plan, across_epochs: bool, with_samples: bool, /) -> None: ...
+
+class Prefetcher:
+    """Here `steps` is a PlannedSteps or a SamplerSteps, and `engine` is an Engine."""
+
+    def next(
+        self, progress: Progress, steps: object, engine: object, /
+    ) -> tuple[tuple[Any, Rows], _Cursor, int, int] | None:
+        """Returns what the engine gave, and the step's cursor, number and position after it."""
+    def clear(self, engine: object, /) -> None: ...
+
+def take_out_of_turn(step: Step, engine: object, /) -> tuple[Any, Rows]: ...
+
+class ScanResult:
     @property
     def samples(self) -> int: ...
     @property
@@ -94,7 +156,7 @@ class Index:
     @property
     def classes(self) -> list[bytes]: ...
 
-class Feed:
+class DaemonClient:
     def __init__(
         self,
         socket: bytes,
@@ -104,13 +166,13 @@ class Feed:
         reconnect_timeout: float,
         /,
     ) -> None: ...
-    def scan(self, job: Job, /) -> Index: ...
-    def open_native(self, job: Job, index: Index, /) -> list[tuple[str, str, list[int], bool]]: ...
+    def scan(self, job: Job, /) -> ScanResult: ...
+    def open_native(self, job: Job, scan: ScanResult, /) -> list[tuple[str, str, list[int], bool]]:
+        """Returns each field's name, dtype and shape, and whether its channels are last."""
     def open_python(
         self,
         job: Job,
         samples: int,
-        across_epochs: bool,
         workers: int,
         argv: list[bytes],
         environment: list[bytes],
@@ -118,41 +180,35 @@ class Feed:
         dataset: list[NDArray[np.uint8]],
         /,
     ) -> None: ...
-    def poll_step(self, seed: int, epoch: int, position: int, /) -> _Delivery | None: ...
-    def peek(self, seed: int, epoch: int, position: int, /) -> int: ...
-    def submit(
-        self, seed: int, epoch: int, position: int, samples: _Samples, urgent: bool, /
-    ) -> int: ...
-    def poll(self, ticket: int, /) -> _Delivery | None: ...
-    def drop(self, ticket: int, /) -> None: ...
-    @property
-    def prefetch(self) -> int: ...
-    def status(self) -> tuple[str, int]: ...
+    def depth(self) -> int: ...
+    def submit(self, requests: list[Request], /) -> None: ...
+    def poll(self, request: Request, /) -> _Delivery | None: ...
+    def drop(self, request: Request, /) -> None: ...
+    def status(self) -> tuple[str, int]:
+        """Returns the daemon's status as JSON, and the number of times that a daemon has died."""
     def close(self) -> None: ...
 
-STACK_SIGNAL: int
-
-class Order:
-    """The descriptors of a worker that is yet to be forked."""
+class ForkRequest:
+    """The coordinator's request for one more worker. It holds that worker's descriptors."""
 
     @property
     def number(self) -> int: ...
 
 class Template:
-    def await_order(self) -> Order | None:
-        """None when the coordinator has gone."""
+    def await_fork_request(self) -> ForkRequest | None:
+        """Waits for the next request. Returns None when the coordinator has gone."""
 
-class Link:
-    def __init__(self, order: Order, coordinator: int, /) -> None:
-        """Requires this process to be the coordinator's child already."""
+class WorkerLink:
+    def __init__(self, request: ForkRequest, coordinator: int, /) -> None:
+        """This process must already be a child of the coordinator, whose pid is given."""
     @property
     def stack_fd(self) -> int: ...
     def dataset_fd(self) -> int: ...
-    def next(self) -> tuple[int, int, list[tuple[int, int]], int]:
-        """The next task's seed, epoch, samples, and where in the slot its batch starts."""
+    def next(self) -> tuple[int, int, _Samples, int]:
+        """Waits for a task. Returns its seed, epoch and samples, and its batch's offset."""
     def slot(self, size: int, prefetch: int, /) -> NDArray[np.uint8]:
-        """At least the first `size` bytes of the task's slot."""
+        """Returns at least the first `size` bytes of the task's slot."""
     def working(self, row: int, /) -> None:
-        """A negative row is the batch as a whole."""
+        """Tells the coordinator which row is being loaded. A negative row means collation."""
     def succeed(self, indices: list[int], size: int, /) -> None: ...
     def fail(self, error: str, /) -> None: ...

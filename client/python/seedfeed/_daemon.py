@@ -1,4 +1,4 @@
-"""Reaching a daemon."""
+"""Chooses the daemon that a loader or a scan uses."""
 
 import os
 from pathlib import Path
@@ -13,10 +13,10 @@ def connect(
     workers: int = 0,
     reconnect_timeout: float = 30,
     cache: int = 0,
-) -> _core.Feed:
-    """A feed from the daemon at `socket` or SEEDFEED_SOCKET, or else from a private one."""
+) -> _core.DaemonClient:
+    """Returns a client of the daemon at `socket` or SEEDFEED_SOCKET, or else of a private one."""
     path = os.environ.get("SEEDFEED_SOCKET", "") if socket is None else os.fspath(socket)
-    path = path and os.path.abspath(path)  # A reconnect may come after a chdir.
-    return _core.Feed(
+    path = path and os.path.abspath(path)  # The trainer may change directory before a reconnect.
+    return _core.DaemonClient(
         os.fsencode(path), os.fsencode(_EXECUTABLE), workers, cache, reconnect_timeout
     )

@@ -1,4 +1,4 @@
-"""Errors, and the checks on arguments that raise them."""
+"""ArgumentError, and the functions that read and check what users pass."""
 
 import operator
 from typing import Any
@@ -7,7 +7,7 @@ from seedfeed._core import Error
 
 
 class ArgumentError(Error, ValueError, TypeError):
-    """A bad argument. It is also what torch would raise, so that handlers carry over."""
+    """A bad argument. torch raises ValueError or TypeError for one, so this is both."""
 
 
 def whole_number(name: str, value: Any, low: int = 0, high: int = 2**64 - 1) -> int:
@@ -34,3 +34,11 @@ def real_number(name: str, value: Any, low: float = -1e300, high: float = 1e300)
 def dtype_name(dtype: Any) -> str:
     """Returns the name that a job file has for a NumPy type, a torch type or a type's name."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
+def length_of(sized: Any) -> int | None:
+    """Returns the length of a dataset or a sampler, or None if it has none."""
+    try:
+        return len(sized)
+    except (TypeError, NotImplementedError):
+        return None

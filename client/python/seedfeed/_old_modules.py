@@ -1,15 +1,31 @@
 """Lets pickles that earlier releases wrote find the classes and functions that have since moved.
 
-A pickle names the module of each class in it, and users' checkpoints hold ops, sources, samplers
-and batches. tests/python/test_releases.py loads such pickles.
+A pickle names the module of each class and function in it, and users' checkpoints hold ops,
+sources, samplers, loaders and batches. tests/python/test_releases.py loads such pickles.
 """
 
 import sys
 
-from seedfeed import ops, sources
+from seedfeed import _engines, _loader, ops, sources
+from seedfeed._engines import native
+from seedfeed._loader import loader
+from seedfeed._orders import epoch_relay
+from seedfeed._worker import collate, fetch, seeding
 
-_MOVED = {"_compose": ops, "_ops": ops, "_sources": sources}
+# These modules of release 0.1 no longer exist. Each maps to the module that has its contents.
+_MOVED = {
+    "_collate": collate,
+    "_compose": ops,
+    "_fetch": fetch,
+    "_ops": ops,
+    "_samplers": epoch_relay,
+    "_seeding": seeding,
+    "_sources": sources,
+}
 
 
 def register() -> None:
     sys.modules.update({f"seedfeed.{name}": module for name, module in _MOVED.items()})
+    # These two modules of release 0.1 have become packages.
+    vars(_loader).update(DataLoader=loader.DataLoader, _rebuild=loader._rebuild)
+    vars(_engines).update(_rebuild_batch=native._rebuild_batch)

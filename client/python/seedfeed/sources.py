@@ -15,11 +15,13 @@ from seedfeed._errors import ArgumentError, dtype_name, real_number, whole_numbe
 from seedfeed._torch import Subset
 from seedfeed.ops._compose import transform_spec
 
+__all__ = ["Arrays", "ImageFolder", "ImageList", "Mix", "TarShards", "Tokens"]
+
 _Path: TypeAlias = str | os.PathLike[str]
 
 
 def _text(name: str, value: Any) -> str:
-    """Jobs are JSON, so what they name must be Unicode. The files within a folder need not be."""
+    """Checks that a value can go into a job's JSON. Names that a scan finds need not be UTF-8."""
     if not isinstance(value, str | bytes | os.PathLike):
         raise ArgumentError(f"{name} must be text or a path, not {value!r}")
     try:
@@ -47,22 +49,23 @@ def _image_options(classes: Sequence[str] | None, exif: bool) -> dict[str, Any]:
 
 
 class Source:
-    """Samples that the daemon's workers read with no Python. They are listed once, here."""
+    """A dataset that native workers read. Its files are listed once, when it is made."""
 
     def __init__(self, kind: dict[str, Any], transform: Any = None) -> None:
         self._spec = {**kind, "transform": transform_spec(transform)}
-        self._scanned: _core.Index | None = None
-        len(self)
+        self._scanned: _core.ScanResult | None = None
+        len(self)  # This scans now, so that a bad path is an error where the user wrote it.
 
     @property
-    def _index(self) -> _core.Index:
+    def _scan(self) -> _core.ScanResult:
+        """The result of the scan. A source that has been unpickled scans again at its first use."""
         if self._scanned is None:
-            with closing(_daemon.connect()) as feed:
-                self._scanned = feed.scan(_core.Job(json.dumps({"source": self._spec})))
+            with closing(_daemon.connect()) as client:
+                self._scanned = client.scan(_core.Job(json.dumps({"source": self._spec})))
         return self._scanned
 
     def __len__(self) -> int:
-        return self._index.samples
+        return self._scan.samples
 
     def __getitem__(self, index: int) -> NoReturn:
         raise ArgumentError(
@@ -81,7 +84,7 @@ class _Labelled(Source):
     @property
     def classes(self) -> list[str]:
         """The class names, by label."""
-        return [os.fsdecode(name) for name in self._index.classes]
+        return [os.fsdecode(name) for name in self._scan.classes]
 
 
 class ImageFolder(_Labelled):
@@ -108,7 +111,8 @@ class ImageList(_Labelled):
     """The images that a CSV or TSV file lists, under a header that names `path` and `label`.
 
     Paths are relative to `root`, else to the file. Integer labels stay as they are, and any others
-    are numbered in sorted order. With `label=None` there are none. The rest is as in ImageFolder.
+    are numbered in sorted order. With `label=None` there are no labels.
+    The other arguments are as in ImageFolder.
     """
 
     def __init__(
@@ -132,7 +136,7 @@ class ImageList(_Labelled):
 class TarShards(_Labelled):
     """WebDataset shards, read at random. `paths` is a list, a glob or a brace pattern.
 
-    `image` and `label` list the extensions to look for. The rest is as in ImageList.
+    `image` and `label` list the extensions to look for. The other arguments are as in ImageList.
     """
 
     def __init__(
@@ -188,8 +192,9 @@ class Tokens(Source):
 class Mix(_Labelled):
     """Draws on native sources in proportion to `weights`, `length` samples to an epoch.
 
-    Each source is gone through whole, across epoch ends, before any of its samples comes again.
-    Indices run through the sources in turn, so len() counts them all, as `length` does if unset.
+    No sample of a source comes again until all of that source's samples have come, even if that
+    takes several epochs. Indices run through the sources in turn, so len() counts the samples of
+    all of them. That count is also the default `length`.
     """
 
     def __init__(
@@ -209,7 +214,10 @@ class Mix(_Labelled):
 
 
 def find_source(dataset: Any) -> tuple[Source | None, NDArray[np.uint64] | None]:
-    """The native source beneath any Subsets, and which of its samples they pick."""
+    """Returns the native source within any Subsets, and the source's samples that they pick.
+
+    The source is None for a Python dataset. The samples are None if there is no Subset.
+    """
     if isinstance(dataset, Source):
         return dataset, None
     if type(dataset) is not Subset:

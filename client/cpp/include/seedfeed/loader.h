@@ -102,9 +102,6 @@ class Loader {
 
  private:
   struct Impl;
-  // Waits for the batch at `position`: the next in turn, or one out of turn.
-  Batch Fetch(std::uint64_t epoch, std::uint64_t position, bool in_turn);
-
   std::unique_ptr<Impl> impl_;
 };
 

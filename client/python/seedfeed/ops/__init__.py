@@ -1,12 +1,9 @@
 """The ops of a native pipeline. Each is also available as `seedfeed.NAME`."""
 
-from typing import TYPE_CHECKING
-
 from seedfeed.ops import _op
 from seedfeed.ops._classes import *  # noqa: F403
 from seedfeed.ops._compose import RandomApply as RandomApply
 from seedfeed.ops._compose import RandomChoice as RandomChoice
 
-# Type checkers cannot evaluate this list, and find the same names from the imports above.
-if not TYPE_CHECKING:
-    __all__ = sorted(_op.op_classes())
+# Type checkers cannot evaluate this list, so they are shown none and go by the imports.
+globals()["__all__"] = sorted(_op.op_classes())

@@ -1,4 +1,4 @@
-"""Tells ranks that they disagree on the seed, and so read overlapping samples."""
+"""Warns ranks that have different seeds, since shuffled ranks would then overlap."""
 
 import warnings
 from collections import Counter
@@ -10,9 +10,9 @@ _loaders: Counter[str] = Counter()
 
 
 class SeedCheck:
-    """Compares notes in torch.distributed's store. No call waits for another rank."""
+    """Compares the ranks' seeds through torch.distributed's store. It never waits for a rank."""
 
-    def __init__(self, dataset: tuple[int, str] | None, rank: int, world_size: int) -> None:
+    def __init__(self, dataset: tuple[int, str], rank: int, world_size: int) -> None:
         name = f"seedfeed/{dataset}/{world_size}"
         _loaders[name] += 1  # Ranks start their loaders in the same order.
         self._key = f"{name}/{_loaders[name]}"
@@ -21,6 +21,7 @@ class SeedCheck:
         self._looks_left = 3
 
     def look(self, seed: int) -> None:
+        """Publishes this rank's seed if no rank has yet, and warns if any two ranks differ."""
         self._looks_left -= 1
         if self._looks_left < 0 or not HAVE_TORCH:
             return
@@ -38,5 +39,5 @@ class SeedCheck:
                     f"the ranks disagree on the seed: {store.get(complaint).decode()}. Shuffled, "
                     "they will overlap and miss samples. Give every rank the same seed; each "
                     "sample is still augmented in its own way",
-                    stacklevel=4,
+                    stacklevel=5,  # This points at the user's loop.
                 )

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from seedfeed import _core
-from seedfeed._collate import Allocate, Collator, default_for
-from seedfeed._samplers import length_of
-from seedfeed._seeding import Seeder
+from seedfeed._errors import length_of
 from seedfeed._torch import HAVE_TORCH, Dataset, Subset, torch
+from seedfeed._worker.collate import Allocate, Collator, default_for
+from seedfeed._worker.seeding import Seeder
 
 # A fault of the machine and not of the sample. Replacing it would make the stream irreproducible.
 _PASSING = frozenset(
@@ -42,13 +42,8 @@ def set_worker_info(info: WorkerInfo) -> None:
         _worker_info = worker._worker_info = worker.WorkerInfo(**vars(info))
 
 
-def fingerprint_of(dataset: Any) -> str:
-    method = getattr(dataset, "fingerprint", None)
-    return ascii(str(method())) if callable(method) else ""
-
-
 @dataclass(frozen=True)
-class Recipe:
+class FetchSpec:
     dataset: Any
     collate_fn: Callable[[Any], Any] | None = None  # None: the default.
     worker_init_fn: Callable[[int], None] | None = None
@@ -73,15 +68,13 @@ def _is_reproducible(error: Exception) -> bool:
 
 
 class Fetcher:
-    def __init__(self, recipe: Recipe, allocate: Allocate) -> None:
-        self._recipe = recipe
-        self._read = _reader(recipe.dataset)
-        self.seeder = Seeder(recipe.dataset)
-        self._batch_seeder = Seeder(recipe.collate_fn) if recipe.collate_fn else None
-        self._collate = recipe.collate_fn or (
-            Collator(allocate, recipe.as_torch)
-            if recipe.batched
-            else default_for(False, recipe.as_torch)
+    def __init__(self, spec: FetchSpec, allocate: Allocate) -> None:
+        self._spec = spec
+        self._read = _reader(spec.dataset)
+        self.seeder = Seeder(spec.dataset)
+        self._batch_seeder = Seeder(spec.collate_fn) if spec.collate_fn else None
+        self._collate = spec.collate_fn or (
+            Collator(allocate, spec.as_torch) if spec.batched else default_for(False, spec.as_torch)
         )
         self._doing: int | list[int] = 0
 
@@ -102,7 +95,7 @@ class Fetcher:
             try:
                 item = read(index)
             except Exception as error:
-                if not (self._recipe.replace and _is_reproducible(error)):
+                if not (self._spec.replace and _is_reproducible(error)):
                     raise
                 index, item = self._substitute((seed, epoch, index, visit), error)
             items.append(item)
@@ -111,7 +104,7 @@ class Fetcher:
         self._doing = indices
         if self._batch_seeder:
             self._batch_seeder.seed(seed, epoch, *samples[0], _core.BATCH_KIND)
-        return self._collate(items if self._recipe.batched else items[0]), indices
+        return self._collate(items if self._spec.batched else items[0]), indices
 
     def _substitute(self, key: tuple[int, int, int, int], fault: Exception) -> tuple[int, Any]:
         """Returns the index and the item that replace a bad sample, or else raises its `fault`."""
@@ -129,7 +122,7 @@ class Fetcher:
                 raise
             return True
 
-        index = _core.load_substitute(*key, length_of(self._recipe.dataset) or 0, try_load)
+        index = _core.load_substitute(*key, length_of(self._spec.dataset) or 0, try_load)
         if index is None:
             raise fault
         return index, item

@@ -1,8 +1,13 @@
-"""A Python job's template process, and the workers that it forks. The daemon starts it by name."""
+"""A Python job's template process, and the workers that it forks.
+
+The daemon runs main() in a fresh interpreter. That process, the template, imports the dataset's
+modules once, and then forks a worker whenever the coordinator asks for one.
+"""
 
 import faulthandler
 import gc
 import importlib
+import json
 import os
 import sys
 import time
@@ -10,22 +15,63 @@ import traceback
 import warnings
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from seedfeed import _collate, _core, _shipping
-from seedfeed._fetch import Fetcher, WorkerInfo, set_worker_info
-from seedfeed._seeding import Seeder
+from seedfeed import _core
 from seedfeed._torch import HAVE_TORCH, Tensor, torch
-from seedfeed._transport import SlotWriter
+from seedfeed._worker import collate, pickled_dataset
+from seedfeed._worker.fetch import Fetcher, FetchSpec, WorkerInfo, set_worker_info
+from seedfeed._worker.hand_over import SlotWriter
+from seedfeed._worker.seeding import Seeder
+
+
+class Setup(NamedTuple):
+    """What a worker must know besides the dataset. The first three key its worker_init_fn."""
+
+    seed: int
+    epoch: int
+    rank: int
+    workers: int
+    prefetch: int  # The number of batches in the making, for the limit on their memory.
+
+
+def pack(spec: FetchSpec, setup: Setup) -> dict[str, Any]:
+    """Returns the values to pickle for the workers.
+
+    The user's objects go under their argument names, which an error about pickling then shows.
+    """
+    return {
+        "dataset": spec.dataset,
+        "collate_fn": spec.collate_fn,
+        "worker_init_fn": spec.worker_init_fn,
+        "spec": replace(spec, dataset=None, collate_fn=None, worker_init_fn=None),
+        "setup": setup,
+    }
+
+
+def fresh_python(module: str, *arguments: str) -> list[str]:
+    """Returns a command that runs a module's main() with this interpreter and import path."""
+    start = (
+        "import json, sys; sys.path[:], sys.argv[:], arguments = json.loads(sys.argv[1]); "
+        f"from {module} import main; main(*arguments)"
+    )
+    path = [os.fspath(entry) for entry in sys.path]
+    return [
+        sys.executable,
+        *["-O"] * sys.flags.optimize,
+        "-c",
+        start,
+        json.dumps([path, sys.argv, arguments]),
+    ]
 
 
 def _stack_privately(batch: Any, *, collate_fn_map: Any = None) -> Tensor:
-    """In a worker torch's default_collate would stack into /dev/shm, only to be copied again."""
+    """Replaces torch's collation of tensors, which in a worker would stack them into /dev/shm."""
     return torch.stack(batch)
 
 
 class _Worker:
-    def __init__(self, link: _core.Link, number: int) -> None:
+    def __init__(self, link: _core.WorkerLink, number: int) -> None:
         self._link = link
         self._prefetch = 1
         self._writer = SlotWriter(lambda size: link.slot(size, self._prefetch))
@@ -36,18 +82,17 @@ class _Worker:
             self._fetcher = error  # Each batch then fails with it, at its turn.
 
     def _set_up(self, number: int) -> Fetcher:
-        named, self._by_value = _shipping.unpack(self._link.dataset_fd())
+        named, self._by_value = pickled_dataset.unpack(self._link.dataset_fd())
         self._writer.by_value = {id(value): place for place, value in enumerate(self._by_value)}
-        self._prefetch = named["prefetch"]
-        seed, epoch, rank, workers = named["start"]
+        seed, epoch, rank, workers, self._prefetch = named["setup"]
         key = (seed, epoch, number, rank, _core.SETUP_KIND)
         Seeder(None).seed(*key)
         own_seed = _core.key_words(*key, 0)[2] >> 1  # What torch.initial_seed() now returns.
         set_worker_info(WorkerInfo(number, workers, own_seed, named["dataset"]))
         if named["worker_init_fn"] is not None:
             named["worker_init_fn"](number)
-        recipe = replace(named["recipe"], dataset=named["dataset"], collate_fn=named["collate_fn"])
-        return Fetcher(recipe, self._writer.allocate)
+        spec = replace(named["spec"], dataset=named["dataset"], collate_fn=named["collate_fn"])
+        return Fetcher(spec, self._writer.allocate)
 
     def serve(self) -> NoReturn:
         link, writer, fetcher = self._link, self._writer, self._fetcher
@@ -71,7 +116,7 @@ class _Worker:
             link.succeed(indices, size)
 
 
-def _become_worker(order: _core.Order, coordinator: int) -> NoReturn:
+def _become_worker(request: _core.ForkRequest, coordinator: int) -> NoReturn:
     try:
         go_between = os.getpid()
         # Orphaned at once, it becomes the child of the coordinator, a subreaper.
@@ -80,10 +125,10 @@ def _become_worker(order: _core.Order, coordinator: int) -> NoReturn:
                 time.sleep(0.0005)
             if HAVE_TORCH:
                 torch.set_num_threads(1)  # Again, since LLVM's OpenMP forgets it in a fork.
-            link = _core.Link(order, coordinator)
+            link = _core.WorkerLink(request, coordinator)
             faulthandler.enable(link.stack_fd, all_threads=False)
             faulthandler.register(_core.STACK_SIGNAL, link.stack_fd, all_threads=False)
-            _Worker(link, order.number).serve()
+            _Worker(link, request.number).serve()
         os._exit(0)
     except BaseException:
         traceback.print_exc()
@@ -91,21 +136,22 @@ def _become_worker(order: _core.Order, coordinator: int) -> NoReturn:
 
 
 def main(*modules: str) -> None:
+    """Runs the template. `modules` are the ones to import before forking."""
     coordinator = os.getppid()
     template = _core.Template()
     if HAVE_TORCH:
         torch.set_num_threads(1)
-        _collate.registry()[Tensor] = _stack_privately
+        collate.registry()[Tensor] = _stack_privately
     for module in modules:
         with suppress(Exception):  # The worker meets the same error, and reports it.
             importlib.import_module(module)
     gc.freeze()  # The collector would otherwise write to, and so copy, every page of the imports.
     warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
-    while (order := template.await_order()) is not None:
+    while (request := template.await_fork_request()) is not None:
         sys.stdout.flush()
         if (go_between := os.fork()) == 0:
             del template
-            _become_worker(order, coordinator)
-        del order
+            _become_worker(request, coordinator)
+        del request
         os.waitpid(go_between, 0)
     os._exit(0)

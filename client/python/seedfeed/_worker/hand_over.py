@@ -18,9 +18,10 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from seedfeed import _arrays, _core
-from seedfeed._fetch import annotated
+from seedfeed import _core
 from seedfeed._torch import Tensor, torch
+from seedfeed._worker import arrays
+from seedfeed._worker.fetch import annotated
 
 _ALIGNMENT = 64
 _reading = threading.local()
@@ -44,9 +45,7 @@ class _Failure:
         self.note = note
 
 
-_BY_NAME = frozenset(
-    map(id, (_known, _exception, _arrays.tensor_from, _arrays.array_from, _Failure))
-)
+_BY_NAME = frozenset(map(id, (_known, _exception, arrays.tensor_from, arrays.array_from, _Failure)))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -57,14 +56,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if id(value) in _BY_NAME:
             return NotImplemented
-        if _arrays.is_plain_array(value):
+        if arrays.is_plain_array(value):
             return self._array(value)
         if isinstance(value, Tensor) and value.device.type not in ("cpu", "meta"):
             raise _core.Error(
                 f"the batch holds a {value.device.type.upper()} tensor, which cannot leave its "
                 "worker; return CPU tensors and move the batch in the training loop"
             )
-        if _arrays.is_plain_tensor(value):
+        if arrays.is_plain_tensor(value):
             return self._tensor(value)
         if (place := self._writer.by_value.get(id(value))) is not None:
             return _known, (place,)
@@ -73,25 +72,25 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _array(self, array: NDArray[Any]) -> Any:
         back = None
         if not array.flags.c_contiguous:
-            axes, back = _arrays.memory_order(array.strides)
+            axes, back = arrays.axes_by_stride(array.strides)
             array = array.transpose(axes)
         if back is not None or not array.flags.writeable:
             dense = self._writer.allocate(array.shape, array.dtype)
             dense[...] = array
             array = dense
         dtype = array.dtype.str if array.dtype.kind in "biufc" else array.dtype
-        block = pickle.PickleBuffer(_arrays.bytes_of(array))
-        return _arrays.array_from, (block, dtype, array.shape, back)
+        block = pickle.PickleBuffer(arrays.bytes_of(array))
+        return arrays.array_from, (block, dtype, array.shape, back)
 
     def _tensor(self, tensor: Tensor) -> Any:
         requires_grad, tensor = tensor.requires_grad, tensor.detach()
         shape, strides = tuple(tensor.shape), tensor.stride()
         if not tensor.is_contiguous():
-            axes, back = _arrays.memory_order(strides)
+            axes, back = arrays.axes_by_stride(strides)
             tensor = tensor.permute(axes).contiguous()
             strides = tensor.permute(back).stride()
         raw = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
-        return _arrays.tensor_from, (
+        return arrays.tensor_from, (
             pickle.PickleBuffer(raw),
             tensor.dtype,
             shape,

@@ -23,7 +23,7 @@ def is_plain_tensor(value: Any) -> bool:
     )
 
 
-def memory_order(strides: tuple[int, ...]) -> tuple[list[int], list[int]]:
+def axes_by_stride(strides: tuple[int, ...]) -> tuple[list[int], list[int]]:
     """The axes from outermost to innermost, and the permutation that undoes that."""
     axes = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
     return axes, sorted(range(len(axes)), key=axes.__getitem__)

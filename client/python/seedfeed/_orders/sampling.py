@@ -1,6 +1,5 @@
-"""Tells which of DataLoader's arguments make a built-in order, and which run in the trainer."""
+"""Reads DataLoader's sampler arguments, and tells a built-in order from a custom one."""
 
-import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,30 +19,21 @@ from seedfeed._torch import (
 
 @dataclass
 class Sampling:
-    """An order, as the sampler arguments describe it."""
+    """What the sampler arguments ask for."""
 
-    spec: dict[str, Any] = field(default_factory=dict)  # The job's sampler.
+    spec: dict[str, Any] = field(default_factory=dict)  # The job's `sampler`; empty if custom.
     weights: NDArray[np.float64] | None = None
     rank: int = 0
     world_size: int = 1
-    seed: int | None = None
-    generator: Any = None
-    # A sampler or batch sampler that is not built in. `spec` is then empty.
-    custom: Any = None
-    custom_batches: bool = False
-    # The user's object that has set_epoch, if there is one.
-    follows_epochs: Any = None
-
-
-def length_of(sized: Any) -> int | None:
-    try:
-        return len(sized)
-    except (TypeError, NotImplementedError):
-        return None
+    seed: int | None = None  # The sampler's own seed, if it has one.
+    generator: Any = None  # The sampler's own generator, if it has one.
+    custom: Any = None  # A sampler or batch sampler that is not built in.
+    custom_batches: bool = False  # Whether `custom` is a batch sampler.
+    follows_epochs: Any = None  # The user's sampler that has a set_epoch method, if there is one.
 
 
 def _built_in(sampler: Any, samples: int | None) -> Sampling | None:
-    """By exact type, since a subclass may draw differently."""
+    """Recognises torch's own samplers. The type must be exact, as a subclass may draw otherwise."""
     kind = type(sampler)
     if kind is SequentialSampler and len(sampler) == samples:
         return Sampling({"sequential": {}})
@@ -85,6 +75,7 @@ def recognise(
     rank: int | None,
     world_size: int | None,
 ) -> Sampling:
+    """Combines the sampler arguments. `samples` is the dataset's length, if it has one."""
     if batch_sampler is not None:
         sampling = _custom(batch_sampler, batches=True)
     elif sampler is None:
@@ -117,6 +108,7 @@ def recognise(
 
 
 def choose_seed(seed: int | None, sampling: Sampling, generator: Any) -> int:
+    """Returns the run seed, by the rules that DataLoader's docstring gives for `seed`."""
     if seed is None:
         seed = sampling.seed
     if seed is not None:
@@ -126,34 +118,3 @@ def choose_seed(seed: int | None, sampling: Sampling, generator: Any) -> int:
     generator = sampling.generator if sampling.generator is not None else generator
     device = "cpu" if generator is None else generator.device
     return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
-
-
-class EpochRelay:
-    """Stands in for one sampler's set_epoch, and tells the loaders that use the sampler."""
-
-    def __init__(self, sampler: Any) -> None:
-        self._sampler = sampler
-        self.listeners: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    @classmethod
-    def of(cls, sampler: Any) -> "EpochRelay":
-        if not isinstance(sampler.set_epoch, cls):
-            if not hasattr(sampler, "__dict__") or "set_epoch" in vars(sampler):
-                raise ArgumentError(
-                    f"cannot follow set_epoch on a {type(sampler).__name__}: it must be a method "
-                    "of a class without __slots__"
-                )
-            vars(sampler)["set_epoch"] = cls(sampler)
-        relay: EpochRelay = sampler.set_epoch
-        return relay
-
-    def quietly(self, epoch: int, *args: Any, **kwargs: Any) -> Any:
-        return type(self._sampler).set_epoch(self._sampler, epoch, *args, **kwargs)
-
-    def __call__(self, epoch: int, *args: Any, **kwargs: Any) -> Any:
-        for order in self.listeners:
-            order.progress.set_epoch(whole_number("epoch", epoch))
-        return self.quietly(epoch, *args, **kwargs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return EpochRelay, (self._sampler,)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seedfeed import _core
-from seedfeed._generators import find_generators
 from seedfeed._torch import HAVE_TORCH, Generator, torch
+from seedfeed._worker.generators import find_generators
 
 # The key in force, as (seed, epoch, index, visit, kind), and its rng() once it has been asked for.
 _current: list[Any] = [None, None]

@@ -1,4 +1,4 @@
-"""What a loader says of a batch."""
+"""The record that DataLoader.batch_info returns."""
 
 import json
 from typing import Any
@@ -12,7 +12,7 @@ from seedfeed import _core
 class BatchInfo:
     """An immutable record of one delivered batch. Keeping it does not keep the batch."""
 
-    __slots__ = ("_after", "_at", "_labels", "_progress", "_step")
+    __slots__ = ("_after", "_at", "_progress", "_rows", "_step")
 
     def __init__(
         self,
@@ -20,13 +20,13 @@ class BatchInfo:
         at: tuple[int, int, int],
         after: int,
         step: int,
-        labels: bytes,
+        rows: _core.Rows,
     ) -> None:
         self._progress = progress
         self._at = at
         self._after = after
         self._step = step
-        self._labels = labels  # An int64 index for each row, then a flag for each.
+        self._rows = rows
 
     @property
     def epoch(self) -> int:
@@ -38,22 +38,22 @@ class BatchInfo:
 
     @property
     def position(self) -> int:
-        """Where in the epoch the step starts."""
+        """The position in the epoch at which the step starts."""
         return self._at[2]
 
     @property
     def indices(self) -> NDArray[np.int64]:
         """The dataset index of the sample in each row."""
-        return np.frombuffer(self._labels, np.int64, len(self._labels) // 9).copy()
+        return np.frombuffer(self._rows.indices, np.int64).copy()
 
     @property
     def valid(self) -> NDArray[np.bool_]:
         """False for a row that pads the epoch's tail or stands in for a bad sample."""
-        return np.frombuffer(self._labels, np.bool_, offset=len(self._labels) // 9 * 8).copy()
+        return np.frombuffer(self._rows.valid, np.bool_).copy()
 
     @property
     def state(self) -> dict[str, Any]:
-        """What state_dict returned just after this batch: for a trainer that reads ahead."""
+        """The state that resumes after this batch. A trainer that reads ahead should save this."""
         state: dict[str, Any] = json.loads(self._progress.state(*self._at[:2], self._after))
         return state
 

@@ -22,9 +22,10 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from seedfeed import _arrays, _collate, _core
-from seedfeed._generators import KINDS, global_generators, parts
+from seedfeed import _core
 from seedfeed._torch import HAVE_TORCH, torch
+from seedfeed._worker import arrays, collate
+from seedfeed._worker.generators import KINDS, global_generators, parts
 
 _ALIGNMENT = 64
 _SMALLEST_SHARED = 256  # Bytes. Below this the bookkeeping outweighs the data.
@@ -105,7 +106,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind in (np.ndarray, np.memmap):
             return _by_path(value) or self._array(np.asarray(value))
-        if _arrays.is_plain_tensor(value):
+        if arrays.is_plain_tensor(value):
             return self._tensor(value)
         if issubclass(kind, KINDS) and id(value) in self._globals:
             return _global_generator, (self._globals[id(value)],)
@@ -124,12 +125,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
     def _array(self, array: NDArray[Any]) -> Any:
-        if not _arrays.is_plain_array(array) or array.nbytes < _SMALLEST_SHARED:
+        if not arrays.is_plain_array(array) or array.nbytes < _SMALLEST_SHARED:
             return array.__reduce__()
-        axes, back = _arrays.memory_order(array.strides)
+        axes, back = arrays.axes_by_stride(array.strides)
         dense = np.ascontiguousarray(array.transpose(axes)).reshape([array.shape[a] for a in axes])
-        block = pickle.PickleBuffer(_arrays.bytes_of(dense))
-        return _arrays.array_from, (block, array.dtype, dense.shape, back)
+        block = pickle.PickleBuffer(arrays.bytes_of(dense))
+        return arrays.array_from, (block, array.dtype, dense.shape, back)
 
     def _tensor(self, tensor: Any) -> Any:
         """By its storage, so that many views of one tensor still share it."""
@@ -138,7 +139,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if key not in self._storages:
             self._storages[key] = torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
         layout = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
-        return _arrays.tensor_from, (
+        return arrays.tensor_from, (
             self._storages[key],
             tensor.dtype,
             *layout,
@@ -192,7 +193,7 @@ def _explain(named: dict[str, Any], error: Exception) -> _core.Error:
     )
 
 
-class Shipment:
+class PickledDataset:
     """Named values, pickled together with the settings of this process."""
 
     def __init__(self, named: dict[str, Any]) -> None:
@@ -204,7 +205,7 @@ class Shipment:
             ],
             "authkey": bytes(multiprocessing.current_process().authkey),
             "dtype": torch.get_default_dtype() if HAVE_TORCH else None,
-            "collate": _collate.registered_by_user(),
+            "collate": collate.registered_by_user(),
         }
         file, blocks = io.BytesIO(), list[NDArray[np.uint8]]()
         with _pickler(file, blocks) as pickler:
@@ -231,7 +232,7 @@ class Shipment:
 
 
 def unpack(fd: int) -> tuple[dict[str, Any], list[Any]]:
-    """A Shipment's named values and its `by_value`, with its settings applied to this process."""
+    """Returns a PickledDataset's named values and its `by_value`, and applies its settings here."""
     memory = memoryview(mmap.mmap(fd, 0, access=mmap.ACCESS_COPY))
     count = int(np.frombuffer(memory, np.uint64, 1)[0])
     table = np.frombuffer(memory, np.uint64, 2 * count, 8).reshape(count, 2).tolist()
@@ -243,5 +244,5 @@ def unpack(fd: int) -> tuple[dict[str, Any], list[Any]]:
     multiprocessing.current_process().authkey = settings["authkey"]
     if settings["dtype"] is not None:
         torch.set_default_dtype(settings["dtype"])
-    _collate.registry().update(settings["collate"])
+    collate.registry().update(settings["collate"])
     return unpickler.load(), unpickler.load()

@@ -1,0 +1,105 @@
+// Binds the prefetcher, and lets it call engines and samplers that are written in Python.
+#include "client/cpp/prefetcher.h"
+
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "client/python/binding/binding.h"
+#include "client/python/binding/gil.h"
+#include "client/python/binding/rows.h"
+
+namespace seedfeed {
+namespace {
+
+namespace nb = nanobind;
+
+// The Python type of NotPending. It is set when the module is imported, and never freed.
+nb::handle not_pending_type;
+
+// Presents a _engines.engine.Engine to the prefetcher.
+class PyEngine : public Engine<nb::object> {
+ public:
+  explicit PyEngine(nb::handle engine) : engine_(engine) {}
+
+  uint32_t Depth() override { return nb::cast<uint32_t>(CallPython(engine_.attr("depth"))); }
+
+  void Submit(std::span<const SharedRequest> requests) override {
+    CallPython(engine_.attr("submit"), std::vector(requests.begin(), requests.end()));
+  }
+
+  nb::object Take(const SharedRequest& request) override {
+    try {
+      return CallPython(engine_.attr("take"), request);
+    } catch (const nb::python_error& error) {
+      if (error.matches(not_pending_type)) throw NotPending();
+      throw;
+    }
+  }
+
+  void Drop(const SharedRequest& request) override { CallPython(engine_.attr("drop"), request); }
+
+ private:
+  nb::handle engine_;
+};
+
+// Presents a _orders.sampler_steps.SamplerSteps to the prefetcher.
+class PySteps : public Steps {
+ public:
+  explicit PySteps(nb::handle steps) : steps_(steps) {}
+
+  std::vector<Step> List(const Cursor& from, size_t count, bool due) override {
+    return nb::cast<std::vector<Step>>(
+        CallPython(steps_.attr("list_from"), AsTuple(from), count, due));
+  }
+
+ private:
+  nb::handle steps_;
+};
+
+using PyPrefetcher = Prefetcher<nb::object>;
+
+nb::object NextBatch(PyPrefetcher& self, Progress& progress, nb::handle steps, nb::handle engine) {
+  PyEngine called_engine(engine);
+  PySteps called_steps(steps);
+  Steps* listed = &called_steps;
+  if (nb::isinstance<PlannedSteps>(steps)) listed = nb::inst_ptr<PlannedSteps>(steps);
+  const std::optional<PyPrefetcher::Taken> taken = self.Next(progress, *listed, called_engine);
+  if (!taken) return nb::none();
+  const Step& step = taken->request->step;
+  return nb::make_tuple(taken->batch, AsTuple(step.at), step.number, step.after);
+}
+
+template <typename T>
+nb::bytes AsBytes(std::span<T> values) {
+  return nb::bytes(values.data(), values.size_bytes());
+}
+
+}  // namespace
+
+void BindPrefetcher(nb::module_& module) {
+  not_pending_type =
+      nb::exception<NotPending>(module, "NotPending", module.attr("Error")).release();
+  nb::class_<Request>(module, "Request").def_ro("id", &Request::id).def_ro("step", &Request::step);
+  nb::class_<Rows>(module, "Rows")
+      .def(nb::init<const Step&, const std::vector<uint64_t>&>())
+      .def("__len__", &Rows::size)
+      .def_prop_ro("indices", [](Rows& self) { return AsBytes(self.header().indices()); })
+      .def_prop_ro("valid", [](Rows& self) { return AsBytes(self.header().valid()); })
+      .def_prop_ro("replaced", &Rows::CountReplaced);
+  nb::class_<PlannedSteps>(module, "PlannedSteps")
+      .def(nb::init<Plan&, bool, bool>(), nb::keep_alive<1, 2>());
+  nb::class_<PyPrefetcher>(module, "Prefetcher")
+      .def(nb::init<>())
+      .def("next", NextBatch)
+      .def("clear", [](PyPrefetcher& self, nb::handle engine) {
+        PyEngine called(engine);
+        self.Clear(called);
+      });
+  module.def("take_out_of_turn", [](const Step& step, nb::handle engine) {
+    PyEngine called(engine);
+    return TakeOutOfTurn(step, called);
+  });
+}
+
+}  // namespace seedfeed

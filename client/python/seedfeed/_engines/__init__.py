@@ -1,0 +1,1 @@
+"""Engines make the batches that the prefetcher requests. engine.py defines their protocol."""

@@ -1,0 +1,48 @@
+"""The base of the engines that have a daemon make their batches."""
+
+import json
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seedfeed import _core
+
+
+class DaemonEngine(ABC):
+    """A subclass opens a job on the client, and says how to read a batch from its slot."""
+
+    across_epochs: bool
+    needs_samples = False
+
+    def __init__(self, client: _core.DaemonClient) -> None:
+        self._client = client
+        # The prefetcher calls these three with no Python frame in between. So a KeyboardInterrupt
+        # cannot strike halfway through a series of drops and leave slots taken for ever.
+        self.depth = client.depth
+        self.submit = client.submit
+        self.drop = client.drop
+
+    @abstractmethod
+    def _read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
+        """Returns the batch in `slot`. Its arrays are views of the slot, unless `copy` is set."""
+
+    def take(self, request: _core.Request) -> tuple[Any, _core.Rows]:
+        # Each poll waits only briefly, so that signal handlers can run between polls.
+        while (delivery := self._client.poll(request)) is None:
+            pass
+        rows, slot, offsets, copy = delivery
+        return self._read(len(rows), slot, offsets, copy), rows
+
+    def stats(self) -> dict[str, Any]:
+        text, daemon_restarts = self._client.status()
+        daemon = json.loads(text)
+        (job,) = daemon["jobs"]
+        names = ("daemon_pid", "cache_bytes", "cache_used_bytes", "cached_images")
+        own = {name: value for name, value in job.items() if name not in ("id", "trainer_pid")}
+        shared = {name: daemon[name] for name in names}
+        return {"worker_pids": [], **own, **shared, "daemon_restarts": daemon_restarts}
+
+    def close(self) -> None:
+        self._client.close()

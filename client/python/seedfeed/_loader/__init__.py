@@ -1,0 +1,1 @@
+"""The DataLoader, its iterator, and the objects to which it delegates."""

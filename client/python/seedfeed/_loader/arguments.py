@@ -1,0 +1,114 @@
+"""DataLoader's arguments as the rest of the package sees them, and the checks on them."""
+
+import re
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from seedfeed._errors import ArgumentError, real_number, whole_number
+from seedfeed._torch import HAVE_TORCH, Generator, IterableDataset
+
+
+class Arguments(Protocol):
+    """The attributes in which a DataLoader keeps its arguments.
+
+    Users may assign some of them between epochs. So the loader passes itself to each call that
+    needs them, and nothing else keeps a copy. Nor does its driver keep a reference to it, which
+    would be a cycle and would keep a private daemon alive after `del loader`.
+    """
+
+    dataset: Any
+    batch_size: int | None
+    shuffle: bool | None
+    sampler: Any
+    batch_sampler: Any
+    num_workers: int
+    collate_fn: Callable[[Any], Any]
+    pin_memory: bool
+    drop_last: bool
+    timeout: float
+    worker_init_fn: Callable[[int], None] | None
+    generator: Any
+    prefetch_factor: int | None
+    persistent_workers: bool
+    pin_memory_device: str
+    seed: int | None
+    rank: int | None
+    world_size: int | None
+    output: str | None
+    socket: Any
+    cache: int | str | None
+    on_error: str
+    reconnect_timeout: float
+
+    def __len__(self) -> int: ...
+
+
+def refuse_if(condition: Any, why: str) -> None:
+    if condition:
+        raise ArgumentError(why)
+
+
+def cache_bytes(cache: Any) -> int:
+    """Returns the `cache` argument in bytes."""
+    if not isinstance(cache, str):
+        return 0 if cache is None else whole_number("cache", cache)
+    size = re.fullmatch(r" *([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b? *", cache.lower())
+    if size is None:
+        raise ArgumentError(f"cache must be a size such as '8GB' or '512MiB', not {cache!r}")
+    unit = (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " ")
+    return whole_number("cache", int(float(size[1]) * unit))
+
+
+def check_sampling(
+    dataset: Any, batch_size: Any, shuffle: Any, sampler: Any, batch_sampler: Any, drop_last: Any
+) -> None:
+    """Refuses the same combinations as torch does, and a dataset that cannot be indexed."""
+    refuse_if(
+        isinstance(dataset, IterableDataset)
+        or not (hasattr(dataset, "__getitem__") or hasattr(dataset, "__getitems__")),
+        f"an IterableDataset is not supported, and {type(dataset).__name__} cannot be read by "
+        "index: a sample must be a function of its index, so give it __getitem__ and __len__",
+    )
+    refuse_if(sampler is not None and shuffle, "sampler and shuffle exclude each other")
+    refuse_if(
+        batch_sampler is not None
+        and (batch_size != 1 or shuffle or drop_last or sampler is not None),
+        "batch_sampler excludes batch_size, shuffle, sampler and drop_last",
+    )
+    refuse_if(batch_size is None and drop_last, "batch_size=None and drop_last exclude each other")
+    if batch_size is not None:
+        whole_number("batch_size", batch_size, 1, 2**24)
+
+
+def check_settings(arguments: Arguments) -> None:
+    """Checks the arguments whose rules are the same for every kind of dataset."""
+    whole_number("num_workers", arguments.num_workers, 0, 1024)
+    real_number("timeout", arguments.timeout, 0, 1e9)
+    real_number("reconnect_timeout", arguments.reconnect_timeout, 0, float("inf"))
+    if arguments.prefetch_factor is not None:
+        whole_number("prefetch_factor", arguments.prefetch_factor, 1, 4096)
+    refuse_if(
+        arguments.output not in (None, "torch", "numpy"),
+        f"output must be 'torch' or 'numpy', not {arguments.output!r}",
+    )
+    refuse_if(
+        arguments.output == "torch" and not HAVE_TORCH, "output='torch' needs torch installed"
+    )
+    refuse_if(
+        arguments.on_error not in ("raise", "replace"),
+        f"on_error must be 'raise' or 'replace', not {arguments.on_error!r}",
+    )
+    refuse_if(
+        arguments.generator is not None and not isinstance(arguments.generator, Generator),
+        f"generator must be a torch.Generator, not {arguments.generator!r}; or pass seed",
+    )
+    refuse_if(
+        arguments.pin_memory and (arguments.output == "numpy" or not HAVE_TORCH),
+        "pin_memory needs torch output",
+    )
+    refuse_if(
+        arguments.pin_memory
+        and arguments.pin_memory_device
+        and "cuda" not in str(arguments.pin_memory_device),
+        "pin_memory_device is not supported: memory is pinned for torch's current accelerator",
+    )

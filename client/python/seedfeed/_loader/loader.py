@@ -1,0 +1,224 @@
+"""The DataLoader. It holds its arguments as attributes, as torch's does, and delegates the rest."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from seedfeed import _torch
+from seedfeed._errors import ArgumentError
+from seedfeed._loader.arguments import check_sampling
+from seedfeed._loader.backends import backend_for
+from seedfeed._loader.batch_info import BatchInfo
+from seedfeed._loader.driver import Driver
+from seedfeed._loader.iterator import LoaderIterator
+from seedfeed._orders.views import shown_samplers
+from seedfeed._worker import collate
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+T_co = TypeVar("T_co", covariant=True)
+
+# A loader reads these only when it is made. Assigning one later would have no effect, so it raises.
+_FIXED = frozenset(
+    {"dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"}
+    | {"shuffle", "seed", "rank", "world_size", "generator", "output", "socket", "on_error"}
+    | {"reconnect_timeout", "cache"}
+)
+# A loader reads these when it starts workers, so they can be assigned only if it will do so again.
+_WORKER_SETTINGS = frozenset({"num_workers", "collate_fn", "timeout", "prefetch_factor"})
+
+
+class DataLoader(_torch.DataLoader[T_co]):
+    """Delivers a dataset's batches: torch's DataLoader, with a guarantee.
+
+    A sample is a pure function of (dataset, seed, epoch, index), and an epoch's order one of
+    (sampler, seed, epoch). Workers, ranks, batch size, crashes and resumes change only the speed.
+    A batch stays valid and writable for as long as anything refers to it.
+
+    `dataset` is any map-style dataset or a native source. Beside torch's arguments:
+
+    Args:
+        seed: The run seed. The default is a DistributedSampler's seed. Without one, it is 0 if
+            there are several ranks or torch is not installed, and is otherwise drawn once from
+            `generator` or from torch's default generator.
+        rank, world_size: Which share of each step this process gets. The default is a
+            DistributedSampler's share, or else everything.
+        num_workers: The default is 0 for a Python dataset. For a native source it is the number
+            of usable cores.
+        timeout: Seconds without progress before a worker is killed and its task redone; 0 is never.
+        output: "torch" or "numpy". The default is torch if it is installed.
+        socket: The socket of a running daemon, or "" for a private daemon. The default is
+            SEEDFEED_SOCKET if that is set, and otherwise a private daemon.
+        cache: Memory for decoded images in a private daemon, such as "8GB".
+        on_error: "raise" raises when a bad sample's batch is due. "replace" puts another sample in
+            its row, and marks the row invalid.
+        reconnect_timeout: Seconds to wait for a running daemon to come back after it has died.
+    """
+
+    sampler: Any
+    batch_sampler: Any
+    generator: Any
+    socket: Any
+    worker_init_fn: Callable[[int], None] | None
+    dataset: Any
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Any = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        seed: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        output: str | None = None,
+        socket: str | os.PathLike[str] | None = None,
+        cache: int | str | None = None,
+        on_error: str = "raise",
+        reconnect_timeout: float = 30,
+    ) -> None:
+        check_sampling(dataset, batch_size, shuffle, sampler, batch_sampler, drop_last)
+        backend = backend_for(dataset, batch_size is not None, output)
+        self.dataset = dataset
+        self.batch_size = None if batch_sampler is not None else batch_size
+        self.shuffle = shuffle
+        self.sampler = sampler
+        self.batch_sampler = batch_sampler
+        self.num_workers = backend.default_workers if num_workers is None else num_workers
+        self.collate_fn = collate_fn or collate.default_for(backend.batched, backend.as_torch)
+        self.pin_memory = pin_memory
+        self.drop_last = drop_last
+        self.timeout = timeout
+        self.worker_init_fn = worker_init_fn
+        self._multiprocessing_context = multiprocessing_context
+        self.generator = generator
+        self.prefetch_factor = prefetch_factor
+        self.persistent_workers = persistent_workers
+        self.pin_memory_device = pin_memory_device
+        self.in_order = in_order
+        self.seed = seed
+        self.rank = rank
+        self.world_size = world_size
+        self.output = output
+        self.socket = socket
+        self.cache = cache
+        self.on_error = on_error
+        self.reconnect_timeout = reconnect_timeout
+
+        driver = Driver(self, backend)
+        self._given_samplers = (sampler, batch_sampler)
+        self.sampler, self.batch_sampler = shown_samplers(
+            driver.order.as_sampler(dataset), sampler, batch_sampler, batch_size, drop_last
+        )
+        self._driver = driver  # From here on, __setattr__ refuses changes.
+
+    # This overrides torch's property, whose setter checks the value. Seedfeed always starts its
+    # workers from a fresh process, so it only stores the value.
+    @property
+    def multiprocessing_context(self) -> Any:
+        return self._multiprocessing_context
+
+    @multiprocessing_context.setter
+    def multiprocessing_context(self, context: Any) -> None:
+        self._multiprocessing_context = context
+
+    _dataset_kind = 0  # Some frameworks read this private attribute of torch's. 0 is map-style.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_driver" in vars(self) and (
+            name in _FIXED
+            or (name in _WORKER_SETTINGS and self._driver.backend.workers_are_fixed(self))
+        ):
+            raise ArgumentError(f"{name} cannot be changed on this loader; make a new one")
+        object.__setattr__(self, name, value)
+
+    def __len__(self) -> int:
+        """Returns the number of steps in an epoch."""
+        batches = self.sampler if self.batch_sampler is None else self.batch_sampler
+        return self._driver.order.count_steps(batches)
+
+    def __iter__(self) -> LoaderIterator:  # type: ignore[override]
+        """Returns an iterator over the next epoch, or over the rest of a restored one.
+
+        The iterator takes its epoch at its first next(), and ends any older iterator then.
+        """
+        return LoaderIterator(self, self._driver)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or else the one that comes next."""
+        return self._driver.order.progress.saved[1]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Picks the next iterator's epoch. A restored position within that epoch is kept."""
+        self._driver.order.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns the loader's place as plain JSON values. It is the same on every rank."""
+        return self._driver.state()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any] | str) -> None:
+        """Resumes from a state, or from its JSON. If this raises, nothing has changed."""
+        self._driver.restore(state_dict)
+
+    @property
+    def batch_info(self) -> BatchInfo | None:
+        """The epoch, step, position, indices, valid rows and state of the last batch iterated."""
+        return self._driver.batch_info
+
+    def get_batch(self, epoch: int, step: int | None = None, *, position: int | None = None) -> Any:
+        """Returns any batch of any epoch at once. The loader's position does not change."""
+        return self._driver.get_batch(self, epoch, step, position)
+
+    def stats(self) -> dict[str, Any]:
+        """Returns rates, waits, time by stage, process ids, and a verdict (docs/daemon.md)."""
+        return self._driver.stats(self)
+
+    def job_json(self) -> str:
+        """Returns a native job as the JSON that `seedfeed run` and the C++ client read."""
+        return self._driver.order.job_json()
+
+    def close(self) -> None:
+        """Ends the workers and a private daemon. Batches and the state remain usable."""
+        self._driver.close()
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the same arguments and the same position, but starts its own processes."""
+        arguments = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        arguments["sampler"], arguments["batch_sampler"] = self._given_samplers
+        if arguments["batch_sampler"] is not None:
+            arguments["batch_size"] = 1
+        return _rebuild, (type(self), arguments, self.state_dict())
+
+
+def _rebuild(kind: type[DataLoader[Any]], arguments: dict[str, Any], state: Any) -> DataLoader[Any]:
+    """Unpickles a loader. A subclass gets its own attributes back, but its __init__ is not run."""
+    loader = kind.__new__(kind)
+    known = DataLoader.__init__.__annotations__
+    vars(loader).update({name: value for name, value in arguments.items() if name not in known})
+    DataLoader.__init__(
+        loader, **{name: value for name, value in arguments.items() if name in known}
+    )
+    loader.load_state_dict(state)
+    return loader

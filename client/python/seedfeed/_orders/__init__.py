@@ -1,0 +1,4 @@
+"""Orders: which samples make up each step, and where in its run a loader stands.
+
+common/stream computes the built-in orders. A custom order runs the user's sampler in the trainer.
+"""

@@ -1,0 +1,44 @@
+"""Makes `sampler.set_epoch(e)` reach the loaders that use the sampler."""
+
+import weakref
+from typing import Any, Protocol
+
+from seedfeed import _core
+from seedfeed._errors import ArgumentError, whole_number
+
+
+class _Listener(Protocol):
+    progress: _core.Progress
+
+
+class EpochRelay:
+    """Takes the place of one sampler's set_epoch. It tells the listeners, then calls the method."""
+
+    def __init__(self, sampler: Any) -> None:
+        self._sampler = sampler
+        self.listeners: weakref.WeakSet[_Listener] = weakref.WeakSet()
+
+    @classmethod
+    def of(cls, sampler: Any) -> "EpochRelay":
+        """Returns the sampler's relay, which is installed at the first call."""
+        if not isinstance(sampler.set_epoch, cls):
+            if not hasattr(sampler, "__dict__") or "set_epoch" in vars(sampler):
+                raise ArgumentError(
+                    f"cannot follow set_epoch on a {type(sampler).__name__}: it must be a method "
+                    "of a class without __slots__"
+                )
+            vars(sampler)["set_epoch"] = cls(sampler)
+        relay: EpochRelay = sampler.set_epoch
+        return relay
+
+    def set_sampler_only(self, epoch: int, *args: Any, **kwargs: Any) -> Any:
+        """Calls the sampler's own set_epoch, without telling the listeners."""
+        return type(self._sampler).set_epoch(self._sampler, epoch, *args, **kwargs)
+
+    def __call__(self, epoch: int, *args: Any, **kwargs: Any) -> Any:
+        for listener in self.listeners:
+            listener.progress.set_epoch(whole_number("epoch", epoch))
+        return self.set_sampler_only(epoch, *args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EpochRelay, (self._sampler,)  # A copy of the sampler has no listeners.

@@ -69,6 +69,12 @@ def whole(source, **options):
         return loader.get_batch(0, 0)
 
 
+def same_distribution(a, b):
+    """The two-sample Kolmogorov-Smirnov test, at a significance level of 0.001."""
+    below = [np.searchsorted(np.sort(it), np.r_[a, b], "right") / len(it) for it in (a, b)]
+    return np.abs(below[0] - below[1]).max() < 1.95 * (1 / len(a) + 1 / len(b)) ** 0.5
+
+
 def cli(*arguments, **options):
     command = [SEEDFEED, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)

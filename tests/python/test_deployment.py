@@ -54,7 +54,7 @@ def test_the_daemon_tells_systemd_when_clients_may_connect(socket, source):
 
 
 def test_a_job_that_loses_a_node_consumes_the_samples_of_an_unbroken_one(photos, socket, tmp_path):
-    """Two nodes of two ranks by hand; then the one that is left, under the Slurm script."""
+    """Starts two nodes of two ranks, kills one, and resumes the other under the Slurm script."""
     command = [EXAMPLES / "python" / "with_torchrun.py", photos, tmp_path / "checkpoint"]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=2"]
     launch += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
@@ -110,7 +110,7 @@ def test_a_job_that_loses_a_node_consumes_the_samples_of_an_unbroken_one(photos,
 
 @pytest.mark.slow
 def test_ray_train_resumes_after_a_failure(photos, tmp_path):
-    # A network of its own, since Ray listens on every interface that there is.
+    # Ray listens on every interface, so it runs in a network namespace of its own.
     alone = [
         "unshare",
         "--map-root-user",
@@ -163,7 +163,8 @@ def test_a_cpp_project_builds_on_the_installed_library_learns_and_resumes(tmp_pa
     assert run([*trainer, "whole"], **options).stdout.endswith("60 of 60 right\n")
     for _ in range(3):
         with subprocess.Popen([*trainer, "broken"], stdout=subprocess.PIPE, **options) as process:
-            assert process.stdout.readline().startswith(b"epoch")
+            # After one line the checkpoint may still be at the end of epoch 0, so wait for two.
+            assert all(process.stdout.readline().startswith(b"epoch") for _ in range(2))
             process.kill()
     assert not run([*trainer, "broken"], **options).stdout.startswith("epoch 0:")
     assert (tmp_path / "broken").read_text() == (tmp_path / "whole").read_text()

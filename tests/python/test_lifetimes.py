@@ -1,5 +1,6 @@
-"""What a trainer leaves behind, the machines that it may find itself on, and the limits."""
+"""Tests cleanup after a trainer, unusual machines, and the limits on input."""
 
+import ctypes
 import json
 import os
 import resource
@@ -111,7 +112,8 @@ def test_a_paused_trainer_is_slow_and_not_dead(tmp_path):
         text=True,
     ) as trainer:
         assert eventually(state.exists)
-        # First as a debugger stops it, then as a job scheduler suspends all of a job.
+        # First only the trainer stops, as under a debugger. Then every process stops, as when a
+        # scheduler suspends a job.
         for pids in ([trainer.pid], [trainer.pid, *descendants(trainer.pid)]):
             for pid in pids:
                 os.kill(pid, signal.SIGSTOP)
@@ -127,13 +129,19 @@ def test_an_idle_daemon_uses_no_cpu(source):
     next(iter(loader))
     pids = [loader.stats()["daemon_pid"], *loader.stats()["worker_pids"]]
 
-    def unchanged_for_a_while():
-        before = [Path(f"/proc/{pid}/status").read_text().split("\nvoluntary")[1] for pid in pids]
-        time.sleep(0.5)
-        return before == [
-            Path(f"/proc/{pid}/status").read_text().split("\nvoluntary")[1] for pid in pids
-        ]
+    def usage(pid):
+        """Returns a process's CPU time in nanoseconds, and its counts of context switches."""
+        clock = ctypes.c_int()
+        assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+        switches = Path(f"/proc/{pid}/status").read_text().split("\nvoluntary")[1]
+        return time.clock_gettime_ns(clock.value), switches
 
+    def unchanged_for_a_while():
+        before = list(map(usage, pids))
+        time.sleep(0.5)
+        return before == list(map(usage, pids))
+
+    assert all(usage(pid)[0] > 0 for pid in pids)
     assert eventually(unchanged_for_a_while)
 
 

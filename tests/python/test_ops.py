@@ -1,7 +1,6 @@
 """The ops of training recipes against torchvision. docs/native.md has the tolerances."""
 
 import inspect
-import math
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from torchvision.transforms import InterpolationMode, v2
 import reference
 import seedfeed as sf
 from seedfeed import _core
-from support import noise, pull, save, whole
+from support import noise, pull, same_distribution, save, whole
 
 NORM = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 PICTURE = np.asarray(Image.fromarray(noise(9, 12) // 2 + 30).resize((75, 53), Image.BICUBIC))
@@ -103,13 +102,6 @@ def test_each_change_of_the_automatic_augments_matches_torchvision(run, name, mo
         assert (error(ours, expected) > 1).mean() <= ties, (change, amount)
         seen.add(change)
     assert len(seen) == 14
-
-
-def same_distribution(a, b):
-    below = [np.searchsorted(np.sort(it), np.r_[a, b], "right") / len(it) for it in (a, b)]
-    return np.abs(below[0] - below[1]).max() < 1.95 * math.sqrt(
-        1 / len(a) + 1 / len(b)
-    )  # At 0.001.
 
 
 def test_erased_boxes_are_distributed_as_torchvisions(run):

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from torchvision.transforms import InterpolationMode, v2
 
 import seedfeed as sf
-from support import noise, real_data, save
+from support import noise, real_data, same_distribution, save
 
 
 def ours(root, transform=None, **options):
@@ -40,8 +40,9 @@ def test_the_evaluation_pipeline_on_real_photos():
         error = difference(image, planes(expected))
         worst, means = max(worst, error.max()), [*means, error.mean()]
     print(f"worst pixel {worst}, mean {np.mean(means):.4f}, worst photo's mean {max(means):.4f}")
-    assert worst <= 2
-    assert max(means) <= 0.3
+    assert worst <= 1
+    assert np.mean(means) <= 0.001
+    assert max(means) <= 0.02
 
 
 @pytest.mark.parametrize("shape", [(50, 83), (131, 40), (9, 9)])
@@ -90,7 +91,7 @@ def test_crop_boxes_are_distributed_as_torchvisions(tmp_path):
     height, width, count = 150, 250, 6000
     y, x = np.mgrid[:height, :width].astype(np.uint8)
     save(np.dstack([y, x, x]), tmp_path / "a" / "0.png")
-    # Enlarged by nearest neighbour, the crop's corners say where it lay.
+    # Each pixel holds its own coordinates, so the output's corners show where the crop was.
     source = sf.ImageFolder(tmp_path, sf.RandomResizedCrop(256, interpolation="nearest"))
     loader = sf.DataLoader(torch.utils.data.Subset(source, [0] * count), 100, seed=0)
     corners = torch.cat([images[:, :2, [0, -1], [0, -1]].int() for images, _ in loader])
@@ -103,8 +104,7 @@ def test_crop_boxes_are_distributed_as_torchvisions(tmp_path):
         return [*box.T, box[:, 2] * box[:, 3], box[:, 3] / box[:, 2]]
 
     for a, b in zip(measures(boxes), measures(theirs), strict=True):
-        below = [np.searchsorted(np.sort(it), np.r_[a, b], "right") / count for it in (a, b)]
-        assert np.abs(below[0] - below[1]).max() < 1.95 * (2 / count) ** 0.5  # K-S at 0.001.
+        assert same_distribution(a, b)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_a_ycck_jpeg_matches_pillow(tmp_path):
     path = tmp_path / "a" / "0.jpg"
     save(Image.frombytes("CMYK", (30, 20), noise(20, 40).tobytes()), path)
     as_cmyk, data = ours(tmp_path)[0], bytearray(path.read_bytes())
-    data[data.index(b"Adobe") + 11] = 2  # The marker's word for the colour transform.
+    data[data.index(b"Adobe") + 11] = 2  # This byte of the marker selects the colour transform.
     path.write_bytes(data)
     assert difference(ours(tmp_path)[0], planes(Image.open(path))).max() <= 1
     assert difference(ours(tmp_path)[0], as_cmyk).max() > 50

@@ -60,7 +60,7 @@ def test_without_workers_the_callers_generators_and_threads_are_put_back():
     def next_draws(between):
         for seed in (random.seed, np.random.seed, torch.manual_seed, Holder.of_class.seed):
             seed(1)
-        np.random.randn(), random.gauss(0, 1)  # Each now has half of a pair in store.
+        np.random.randn(), random.gauss(0, 1)  # Each has now cached a spare normal draw.
         between()
         return np.random.randn(), random.gauss(0, 1), torch.rand(1), Holder.of_class.random()
 
@@ -266,7 +266,8 @@ def test_an_exception_comes_at_its_turn_with_its_type_index_and_traceback(worker
             assert raised.type is type(error)
             assert "read_the_label" in str(raised.getrepr(style="native"))
             assert loader.state_dict()["position"] == "2"
-        assert getattr(raised.value, "detail", 4) == 4
+        if isinstance(error, Fussy):
+            assert raised.value.detail == 4
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -281,7 +282,7 @@ def test_an_error_in_worker_init_fn_reaches_the_trainer():
 
 
 def test_a_cuda_tensor_in_a_batch_is_named():
-    def on_gpu(index):  # It says "cuda", and needs no GPU.
+    def on_gpu(index):  # This tensor claims to be on a GPU, but needs none.
         with torch._subclasses.FakeTensorMode():
             return torch.empty(2, device="cuda")
 

@@ -7,7 +7,7 @@
 namespace seedfeed {
 namespace {
 
-// In runs of a fixed length, which the compiler turns into vector code.
+// The loop works in runs of a fixed length, which the compiler turns into vector code.
 template <typename T>
 void Widen(const void* in, size_t count, int64_t* out) {
   const auto* bytes = static_cast<const char*>(in);

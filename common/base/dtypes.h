@@ -18,7 +18,7 @@ inline bool IsInteger(DType dtype) {
   return std::string_view(NameOf(dtype)).find("int") != std::string_view::npos;
 }
 
-// Copies `count` values of an integer type. `in` need not be aligned.
+// Converts `count` values of an integer type to int64. `in` need not be aligned.
 void WidenIntegers(const void* in, DType dtype, size_t count, int64_t* out);
 
 }  // namespace seedfeed

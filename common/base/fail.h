@@ -11,7 +11,8 @@
 
 namespace seedfeed {
 
-// A fault of one sample that will recur on every machine: the only kind that may be replaced.
+// A fault of one sample that would recur on every machine. Only this kind of error lets
+// on_error="replace" substitute another sample.
 class BadSample : public Error {
  public:
   using Error::Error;
@@ -30,7 +31,7 @@ template <typename E = Error, typename... Args>
           code == EMFILE ? " (raise the limit with `ulimit -n`)" : "");
 }
 
-// Runs `action`, and starts any error's message with `place`.
+// Runs `action`. If it throws Error, the error is thrown again with `place` before its message.
 template <typename Action>
 auto Within(std::string_view place, const Action& action) {
   try {

@@ -12,8 +12,8 @@ namespace seedfeed {
 
 static_assert(std::endian::native == std::endian::little, "hashes and layouts are little-endian");
 
-// A chain of XXH3-64 hashes, each seeded with the one before, so that the cuts between the parts
-// count as well as their bytes.
+// Hashes a sequence of parts with XXH3-64. Each part's hash seeds the next, so ("ab", "c") and
+// ("a", "bc") hash differently.
 class Hash {
  public:
   Hash& Bytes(const void* data, size_t size) {

@@ -12,15 +12,17 @@ inline constexpr uint32_t kMaxBatchSize = 1 << 24;
 inline constexpr uint32_t kMaxPrefetch = 4096;
 inline constexpr uint32_t kMaxWorkers = 1024;
 
-// Reads a job's JSON and takes its relative paths from `base`. Ops are checked by the daemon.
+// Parses a job's JSON and resolves its relative paths against `base`. It does not check the ops;
+// the daemon does that.
 proto::Job ParseJob(std::string_view json, const std::filesystem::path& base);
 
 // Throws if the job's numbers are out of range or contradict each other.
 void CheckJob(const proto::Job& job);
 
+// Returns false if the source was given exif=false.
 bool UsesExif(const proto::Source& source);
 
-// The same for two spellings of one pipeline: a default left out, or written in full.
+// Hashes a source's transform. The result is the same whether a default is written out or left out.
 std::string TransformFingerprint(const proto::Source& source);
 
 }  // namespace seedfeed

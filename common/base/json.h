@@ -9,7 +9,8 @@ class Message;
 
 namespace seedfeed {
 
-// Fills `message`, refusing unknown fields. An error is one line that starts with `what`.
+// Parses `json` into `message`. An unknown field is an error. An error's message is one line that
+// starts with `what`.
 void FromJson(std::string_view json, std::string_view what, google::protobuf::Message& message);
 
 std::string ToJson(const google::protobuf::Message& message, bool indented = false);

@@ -6,17 +6,17 @@
 
 namespace seedfeed {
 
-// A stated bound on input, which an environment variable can move (docs/reliability.md).
+// A limit on input, which an environment variable can change (docs/reliability.md).
 class Limit {
  public:
   Limit(const char* variable, uint64_t fallback);
 
   uint64_t value() const { return value_; }
 
-  // "WHAT is 12, over the limit of 10; raise it with SEEDFEED_MAX_X".
+  // Returns a message such as "WHAT is 12, over the limit of 10; raise it with SEEDFEED_MAX_X".
   std::string Refusal(std::string_view what, uint64_t amount) const;
 
-  // Throws the refusal if `amount` is over the limit.
+  // Throws Error with that message if `amount` is over the limit.
   void Check(std::string_view what, uint64_t amount) const;
 
  private:
@@ -25,7 +25,7 @@ class Limit {
 };
 
 struct Limits {
-  // Read from the environment once.
+  // The first call reads the limits from the environment.
   static const Limits& Get();
 
   Limit frame_bytes;
@@ -36,9 +36,10 @@ struct Limits {
   Limit batch_bytes;
   Limit prefetch_bytes;
   Limit connections;
-  Limit stall_seconds;  // Before a stall is logged, in a job with no timeout.
+  Limit stall_seconds;  // How long a job with no timeout may stall before that is logged.
 };
 
+// Throws if the size is too small for an image cache, or more than the usable memory.
 void CheckCacheSize(uint64_t bytes);
 
 }  // namespace seedfeed

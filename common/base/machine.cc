@@ -14,8 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The folders of this process's control group and its ancestors: each may impose a limit.
-// `controller` picks the version 1 hierarchy; version 2 has only one.
+// Returns the folders of this process's control group and of its ancestors, each of which may set a
+// limit. `controller` selects the hierarchy in cgroup v1; cgroup v2 has only one.
 std::vector<fs::path> ControlGroups(const std::string& controller) {
   std::vector<fs::path> folders;
   std::ifstream groups("/proc/self/cgroup");

@@ -4,7 +4,8 @@
 
 namespace seedfeed {
 
-// What this process may use, given its affinity and its control groups.
+// These return the cores and the bytes that this process may use, given its CPU affinity and its
+// control groups.
 uint32_t UsableCores();
 uint64_t UsableMemory();
 

@@ -8,11 +8,11 @@
 
 namespace seedfeed {
 
-// A text file's bytes as UTF-8. A byte order mark says that it is UTF-16, and is dropped.
-// Throws, naming the line, if it is not text in either.
+// Converts a text file's bytes to UTF-8. The file is UTF-16 if a byte order mark says so, and
+// otherwise UTF-8. The mark is removed. Throws, naming the line, if the bytes are not valid.
 std::string DecodeText(std::string_view bytes);
 
-// Of ASCII letters only, whatever the locale.
+// Changes only ASCII letters, so the result does not depend on the locale.
 inline std::string LowerCase(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) {
@@ -33,7 +33,7 @@ inline std::vector<std::string> Split(std::string_view text, char separator) {
   return parts;
 }
 
-// For a terminal: a file's name cannot break the line or send an escape sequence.
+// Escapes control characters, so that a file's name cannot break a line or control the terminal.
 inline std::string OneLine(std::string_view text) {
   std::string line;
   for (const char c : text) {

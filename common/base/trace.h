@@ -12,13 +12,14 @@ namespace seedfeed {
 
 enum Stage : uint32_t { kReadStage, kDecodeStage, kOpsStage, kHandOverStage, kStages };
 
-// What some tasks took and met. It travels in shared memory.
+// The time and the counts of one task, or the sum over several. Workers send it through shared
+// memory.
 struct TaskStats {
   std::array<uint64_t, kStages> nanoseconds{};
   uint64_t substitutes = 0;
   uint64_t cache_hits = 0;
   uint64_t cache_misses = 0;
-  uint64_t blocks_read = 0;  // From storage, as against the page cache.
+  uint64_t blocks_read = 0;  // Blocks of 512 bytes read from storage, not from the page cache.
 
   uint64_t busy_nanoseconds() const {
     uint64_t sum = 0;
@@ -35,7 +36,7 @@ struct TaskStats {
   }
 };
 
-// Follows one task: where its time goes and, for `seedfeed explain`, what it draws.
+// Records where one task's time goes and, for `seedfeed explain`, what its ops draw.
 class Trace {
  public:
   void Start() {
@@ -43,12 +44,13 @@ class Trace {
     mark_ = Clock::now();
   }
 
-  // Charges the time since the last call to `stage`.
+  // Adds the time since the previous Lap or Start to `stage`.
   void Lap(Stage stage) {
     const Clock::time_point now = Clock::now();
     stats.nanoseconds[stage] += std::chrono::nanoseconds(now - std::exchange(mark_, now)).count();
   }
 
+  // Appends to `notes`, if that is set.
   template <typename... Args>
   void Note(fmt::format_string<Args...> format, Args&&... args) {
     if (notes != nullptr) *notes += "  " + fmt::format(format, std::forward<Args>(args)...);

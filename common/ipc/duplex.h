@@ -8,18 +8,20 @@
 
 namespace seedfeed {
 
-// One end of a pair of rings and their doorbells. A doorbell is an eventfd and only a hint: it is
-// rung when the reader says that it sleeps, so a busy pair makes no system calls.
+// One end of a pair of rings, one in each direction. Each ring has a doorbell, which is an eventfd.
+// A writer rings it only if the reader has said that it is asleep, so a busy pair makes no system
+// calls.
 class Duplex {
  public:
   static constexpr size_t kFds = 3;
 
-  // The coordinator's end, on a fresh segment. `for_peer` gets what the other end is made from.
+  // Creates the segment and returns the coordinator's end. `for_peer` receives the descriptors that
+  // the other end passes to Join.
   static Duplex Create(uint64_t ring_bytes, Fds& for_peer);
-  // The client's or the worker's end.
+  // Returns the client's or the worker's end.
   static Duplex Join(std::span<const SharedFd> fds);
 
-  // False if the ring is full.
+  // Returns false if the ring is full.
   template <typename Head, typename Item = char>
   bool Send(const Head& head, std::span<const Item> tail = {}) {
     if (!writer_.Push(std::as_bytes(std::span(&head, 1)), std::as_bytes(tail))) return false;
@@ -29,11 +31,13 @@ class Duplex {
 
   const Record* Receive() { return reader_.Pop(); }
 
-  // To sleep: if MaySleep(), poll doorbell(), then ClearDoorbell().
+  // To wait for a record, call MaySleep(). If it returns true, poll doorbell() and then call
+  // ClearDoorbell().
   bool MaySleep() { return reader_.MaySleep(); }
   int doorbell() const { return doorbell_->get(); }
   void ClearDoorbell();
-  // Makes this end's doorbell readable, to come back to a ring that was not emptied.
+  // Makes this end's doorbell readable, so that the event loop returns to a ring that it did not
+  // empty.
   void RingOwnDoorbell() { Ring(*doorbell_); }
 
   WorkerStatus& worker() const { return header().worker; }

@@ -29,7 +29,7 @@ class Fd {
   int fd_ = -1;
 };
 
-// A descriptor that may wait in a socket's queue while its owner goes on using it, or dies.
+// A descriptor with shared ownership. A queued message can hold one even after its sender has gone.
 using SharedFd = std::shared_ptr<const Fd>;
 using Fds = std::vector<SharedFd>;
 

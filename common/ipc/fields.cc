@@ -6,7 +6,7 @@
 namespace seedfeed {
 
 BatchLayout::BatchLayout(const Fields& fields) {
-  // Times the largest batch size, this still fits in 64 bits.
+  // This limit times the largest batch size still fits in 64 bits.
   constexpr uint64_t kMaxRowBytes = uint64_t{1} << 38;
   uint64_t total = 0;
   for (const proto::Field& field : fields) {

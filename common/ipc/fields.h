@@ -14,16 +14,16 @@ using Fields = google::protobuf::RepeatedPtrField<proto::Field>;
 struct FieldSpec {
   std::string name;
   DType dtype;
-  std::vector<int64_t> shape;  // Of one row.
+  std::vector<int64_t> shape;  // The shape of one row.
   uint64_t row_bytes;
   bool channels_last;
 };
 
-// Where a native batch's fields lie in its slot (see layout.h).
+// Computes where a native batch's fields lie in its slot (see layout.h).
 class BatchLayout {
  public:
   BatchLayout() = default;
-  // Throws on a type or a size that cannot be.
+  // Throws if a field has an unknown type or an impossible size.
   explicit BatchLayout(const Fields& fields);
 
   const std::vector<FieldSpec>& fields() const { return fields_; }

@@ -1,8 +1,9 @@
-// The specification of everything in shared memory. A change raises kLayoutVersion.
+// The specification of the rings and the slots in shared memory. Raise kLayoutVersion for any
+// change. docs/architecture.md lists the other shared layouts.
 //
-// Any process may be killed between two instructions, and a client may write anything anywhere in
-// its own segments. So no lock is shared, each word has one writer (`asleep` apart, which is only a
-// hint), and a reader copies a value once and checks the copy.
+// Any process may be killed between two instructions, and a client may write anything into its own
+// segments. So no lock is shared, and a reader copies each value once and checks the copy. Each
+// word has one writer, except `asleep`, which is only a hint.
 //
 // A duplex segment joins the coordinator to one client or one worker:
 //
@@ -11,17 +12,18 @@
 //   client --RequestRecord--> coordinator --TaskRecord--> worker
 //   client <---ReadyRecord--- coordinator <--DoneRecord-- worker
 //
-// A slots segment belongs to one connection. It is sparse; slot i starts at i * slot_bytes.
+// Each open job has a slots segment. It is sparse, and slot i starts at i * slot_bytes. A slot
+// changes hands like this:
 //
 //   free --request--> the coordinator's --ready--> the client's --last view dies--> free
 //
-// The coordinator gives a slot back only when no live worker has a task in it.
+// The coordinator gives a slot back only when no live worker has a task in it. A slot holds:
 //
 //   | uint64 indices[rows] | uint8 valid[rows] | field 0 | field 1 | ...
 //
-// A shelf (server/coordinator/shelf.h) has slots of the same form, which only workers map.
-//
 // Each field starts on a multiple of kFieldAlignment. A Python batch has one field, of any size.
+// A batch cache (server/coordinator/batch_cache.h) has slots of the same form, which only workers
+// map.
 #pragma once
 
 #include <atomic>
@@ -36,29 +38,30 @@ namespace seedfeed {
 
 inline constexpr uint32_t kLayoutVersion = 1;
 
-// A ring holds records, each a uint32 size and that many bytes, wrapping at its end.
+// A ring holds records, and wraps at its end. Each record is a uint32 size and that many bytes.
 struct RingHeader {
-  alignas(64) std::atomic<uint64_t> written;  // Bytes ever published.
-  alignas(64) std::atomic<uint64_t> read;     // Bytes ever consumed.
+  alignas(64) std::atomic<uint64_t> written;  // The total of bytes that the writer has published.
+  alignas(64) std::atomic<uint64_t> read;     // The total of bytes that the reader has consumed.
   alignas(64) std::atomic<uint32_t> asleep;   // The reader wants its doorbell rung.
 };
 
 inline constexpr uint32_t kNoRow = UINT32_MAX;
 inline constexpr uint32_t kSettingUp = UINT32_MAX - 1;
 
-// What a worker is doing, for timeouts and for naming the sample that killed it.
+// A worker shows here what it is doing. The coordinator reads it to detect a stall, and to name the
+// sample on which a worker died.
 struct WorkerStatus {
-  // The low 32 bits of the task's id, then the row of the batch, kNoRow or kSettingUp.
+  // The high half is the task's id, cut to 32 bits. The low half is the row, kNoRow or kSettingUp.
   alignas(64) std::atomic<uint64_t> task_and_row;
 };
 
-// What a client has handed to its trainer, on all its connections. It is only ever shown.
+// A client shows here what it has handed to its trainer. The values are used only for the status.
 struct TrainerStatus {
   alignas(64) std::atomic<uint64_t> epoch;
   std::atomic<uint64_t> position;
   std::atomic<uint64_t> batches;
   std::atomic<uint64_t> samples;
-  // These count from the first batch on, which is slow for reasons of its own.
+  // These three leave out the wait for the first batch, which includes starting up.
   std::atomic<uint64_t> nanoseconds;
   std::atomic<uint64_t> waited_nanoseconds;
   std::atomic<uint64_t> timed_samples;
@@ -72,12 +75,13 @@ struct DuplexHeader {
 };
 
 enum class RequestKind : uint32_t {
-  kPrefetch,  // After the earlier requests.
-  kUrgent,    // Before them.
-  kCancel,    // Only `batch` is set. The answer to the batch's request frees its slot.
+  kPrefetch,  // Delivered after the earlier requests.
+  kUrgent,    // Delivered before the earlier requests.
+  kCancel,    // Cancels the request `batch`. That request is still answered, which frees its slot.
 };
 
-// Followed by the batch's Samples, or by nothing to have the coordinator plan them.
+// The record is followed by the batch's Samples. If there are none, the coordinator deals them from
+// its Plan.
 struct RequestRecord {
   uint64_t batch;
   uint64_t seed;
@@ -85,18 +89,20 @@ struct RequestRecord {
   uint64_t position;
   uint32_t slot;
   RequestKind kind;
-  uint32_t valid_rows;  // With Samples only.
+  uint32_t valid_rows;  // Used only if Samples follow.
   uint32_t unused;
 };
 
+// How a task uses the batch cache.
 enum class Sharing : uint32_t {
+  // Make the rows directly in the client's slot.
   kAlone,
-  kLead,    // Make the rows on the shelf, then copy them.
-  kFollow,  // Only copy them.
+  kLead,    // Make the rows in the batch cache, then copy them to the client's slot.
+  kFollow,  // Copy the rows from the batch cache, where another job's task made them.
 };
 
-// Followed by one Sample for each row from `first_row` on, and then by those to read ahead.
-// With none, it tells the worker to forget the job, and is not answered.
+// The record is followed by one Sample for each of its rows, and then by the samples to read ahead.
+// A record with no rows tells the worker to forget the job, and is not answered.
 struct TaskRecord {
   uint64_t task;
   uint64_t job;
@@ -109,22 +115,22 @@ struct TaskRecord {
   uint32_t valid_rows;
   Sharing sharing;
   uint64_t cache_slot;
-  Sample first;   // Of the batch.
-  Sample before;  // Of the row before `first_row`, or of the last row.
+  Sample first;   // The batch's first sample, for MixUp and CutMix.
+  Sample before;  // The sample in the row before `first_row`. Row 0 comes after the last row.
 };
 
 enum class Outcome : uint32_t { kOk, kFailed, kCancelled };
 
-// Followed by the error's text.
+// The record is followed by the text of the error, if there is one.
 struct DoneRecord {
   uint64_t task;
-  uint64_t bytes;  // The slot's size in use.
+  uint64_t bytes;  // The number of bytes that the batch takes in its slot.
   TaskStats stats;
   Outcome outcome;
   uint32_t unused;
 };
 
-// Followed by the error's text.
+// The record is followed by the text of the error, if there is one.
 struct ReadyRecord {
   uint64_t batch;
   uint64_t bytes;

@@ -23,7 +23,8 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
 }  // namespace
 
 pid_t Spawn(const Command& command) {
-  // Copied above every target first, so that no dup2 overwrites a later one's source.
+  // Each descriptor is first copied to a number above all the targets, so that no dup2 overwrites
+  // the source of a later one.
   const int end = kFirstPassedFd + static_cast<int>(command.fds.size());
   std::vector<std::pair<Fd, int>> moves;
   const auto pass = [&](const SharedFd& fd, int target) {

@@ -10,30 +10,33 @@
 
 namespace seedfeed {
 
-// Where a spawned process finds the first of Command::fds.
+// A spawned process finds Command::fds at this number and the following ones.
 inline constexpr int kFirstPassedFd = 3;
 
 struct Command {
   std::string program;  // Looked up in PATH if it has no slash.
   std::vector<std::string> argv;
-  std::optional<std::vector<std::string>> environment = {};  // Unset: this process's.
-  std::string directory = {};                                // Empty: this process's.
+  // The default is this process's environment.
+  std::optional<std::vector<std::string>> environment = {};
+  std::string directory = {};  // The default is this process's directory.
   Fds fds = {};
-  SharedFd out = {};  // Unset: this process's stdout.
+  SharedFd out = {};  // The defaults are this process's stdout and stderr.
   SharedFd err = {};
 };
 
-// Forks and at once execs. The child leads a new process group, so the terminal's Ctrl-C does not
-// reach it; it has default signal handlers and no descriptor but those named. The caller reaps it.
+// Starts a program and returns its pid, which the caller must reap. The child leads a new process
+// group, so the terminal's Ctrl-C does not reach it. It has default signal handlers, and inherits
+// no descriptors except those that `command` names.
 pid_t Spawn(const Command& command);
 
-// In the spawned process: takes ownership of Command::fds[place].
+// Takes ownership of Command::fds[place]. The spawned process calls this.
 Fd PassedFd(int place);
 
-// Has the kernel kill this process when `parent`, which must have only one thread, ends.
+// Asks the kernel to kill this process when `parent` ends. The parent must have only one thread,
+// because the kernel watches the thread that forked.
 void DieWith(pid_t parent);
 
-// "was killed by SIGSEGV", or "exited with status 1".
+// Returns text such as "was killed by SIGSEGV" or "exited with status 1".
 std::string DescribeExit(int wait_status);
 
 }  // namespace seedfeed

@@ -33,7 +33,8 @@ bool RingWriter::Push(std::span<const std::byte> head, std::span<const std::byte
   Put(written_, head);
   Put(written_, tail);
   // Publish last: a kill before this line leaves the record unseen. The store is sequentially
-  // consistent so that either the reader's MaySleep sees it or ReaderAsleep sees the reader.
+  // consistent, so either the reader's MaySleep sees the record or ReaderAsleep sees that the
+  // reader sleeps.
   header_->written.store(written_);
   return true;
 }

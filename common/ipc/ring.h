@@ -1,5 +1,5 @@
-// The two ends of a ring (see layout.h). Each keeps its own count in private memory and believes
-// the other's only as far as it makes sense, so a scribbled ring throws and does no other harm.
+// The two ends of a ring (see layout.h). Each end keeps its own count in private memory and checks
+// the other end's count before using it. So an overwritten ring causes an error and no other harm.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +12,7 @@
 
 namespace seedfeed {
 
-// The last record that a reader took: a fixed part, then a tail.
+// A private copy of one record. It has a head of fixed size, followed by a tail.
 class Record {
  public:
   // These throw if the record is too short for a `Head`.
@@ -41,17 +41,17 @@ class Record {
   std::vector<std::byte> bytes_;
 };
 
-// Room in a ring for a record of this size.
+// Returns the space that a record of this size takes in a ring.
 constexpr uint64_t RingBytes(uint64_t record_bytes) { return sizeof(uint32_t) + record_bytes; }
 
 class RingWriter {
  public:
   RingWriter(RingHeader& header, std::span<std::byte> bytes) : header_(&header), bytes_(bytes) {}
 
-  // False if there is no room.
+  // Returns false if there is no room.
   bool Push(std::span<const std::byte> head, std::span<const std::byte> tail);
 
-  // After pushing: whether the reader has asked for its doorbell. True once for each request.
+  // Call this after Push. It returns true, once, if the reader has asked for its doorbell.
   bool ReaderAsleep();
 
  private:
@@ -66,10 +66,11 @@ class RingReader {
  public:
   RingReader(RingHeader& header, std::span<std::byte> bytes) : header_(&header), bytes_(bytes) {}
 
-  // A private copy of the next record, valid until the next call. Null if there is none.
+  // Returns the next record, which is valid until the next call, or null if there is none.
   const Record* Pop();
 
-  // Asks for the doorbell. False if a record came meanwhile, so that the caller must not sleep.
+  // Asks the writer to ring the doorbell. Returns false if a record has come meanwhile, in which
+  // case the caller must not sleep.
   bool MaySleep();
 
  private:

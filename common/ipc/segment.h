@@ -1,4 +1,5 @@
-// Shared memory without a name: it lives as long as a descriptor or a mapping does.
+// A segment is shared memory that has no name in any file system. It lives as long as a descriptor
+// or a mapping refers to it.
 #pragma once
 
 #include <cstddef>
@@ -10,10 +11,11 @@
 
 namespace seedfeed {
 
-// A sparse segment that can never shrink, so that no peer can cause a SIGBUS.
+// Makes a sparse segment. It is sealed against shrinking, so no peer can cause a SIGBUS. `name`
+// only appears in /proc.
 SharedFd MakeSegment(const char* name, uint64_t bytes);
 
-// Makes a segment that can never change.
+// Writes a segment part by part, and then seals it so that it can never change.
 class ConstantSegmentWriter {
  public:
   explicit ConstantSegmentWriter(const char* name);

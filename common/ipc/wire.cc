@@ -114,7 +114,7 @@ void Wire::Flush() {
 
 bool Wire::Fill(size_t size) {
   while (inbox_.size() < size) {
-    // Memory follows what has arrived, not what the header claims.
+    // The inbox grows only as bytes arrive, so a false size in a header allocates nothing.
     std::array<char, 1 << 16> buffer;
     iovec data{buffer.data(), std::min(buffer.size(), size - inbox_.size())};
     Control control;

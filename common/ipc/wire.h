@@ -29,14 +29,16 @@ Fd UnixSocket();
 std::pair<Fd, Fd> SocketPair();
 sockaddr_un SocketAddress(const std::filesystem::path& path);
 
-// Throws unless the peer runs as this process's user. Returns its pid, or 0 if that is hidden.
+// Throws unless the peer runs as this process's user. Returns the peer's pid, or 0 if the peer is
+// in another PID namespace.
 pid_t CheckPeerUser(const Fd& socket);
 
-// Every daemon also answers for its status on an abstract socket whose name starts with this, after
-// the zero byte. Such a socket has no file, so it cannot be left behind.
+// Every daemon also serves its status on an abstract socket, whose name is a zero byte, this prefix
+// and an id. An abstract socket has no file, so a dead daemon leaves nothing behind.
 std::string StatusSocketPrefix();
 
-// Never blocks. Its owner polls fd() to read and, while sending(), to write.
+// Sends and receives frames. Only Wait, Await and Drain block. The owner polls fd() for reading,
+// and for writing too while sending() is true.
 class Wire {
  public:
   explicit Wire(SharedFd socket) : socket_(std::move(socket)) {}
@@ -44,21 +46,22 @@ class Wire {
 
   int fd() const { return socket_->get(); }
 
-  // Queues the frame and flushes. A peer that has gone shows in Receive, after its last words.
+  // Queues a frame and sends as much as the socket takes. It does not throw if the peer has gone.
+  // Receive reports that, after returning any frames that the peer had sent.
   void Send(const google::protobuf::MessageLite& message, Fds fds = {});
   void Flush();
   bool sending() const { return !outbox_.empty(); }
   size_t queued_frames() const { return outbox_.size(); }
 
-  // Fills `message` and returns its descriptors, or nothing if no whole frame has come.
-  // Throws Disconnected at the end, and Error on what is not a frame.
+  // Fills `message` and returns its descriptors, or returns nothing if a whole frame has not come
+  // yet. Throws Disconnected if the peer has gone, and Error if the bytes are not a frame.
   std::optional<Fds> Receive(google::protobuf::MessageLite& message);
 
-  // Sleeps until there may be something to receive, `also` is readable, a signal comes, or the time
-  // is up (-1: never). Returns whether the socket is the reason.
+  // Sleeps until the socket or `also` is readable, a signal arrives, or the time is up. A time of
+  // -1 never ends. Returns true if the socket is readable.
   bool Wait(int milliseconds, int also = -1);
 
-  // For a process with nothing else to do: these block.
+  // Await blocks until a message has come, and Drain until every queued frame is sent.
   Fds Await(google::protobuf::MessageLite& message);
   void Drain();
 
@@ -69,7 +72,8 @@ class Wire {
     size_t sent = 0;
   };
 
-  // Reads until the inbox holds `size` bytes, and never more, so descriptors stay with their frame.
+  // Reads until the inbox holds `size` bytes, and returns whether it does. It never reads further,
+  // so that descriptors stay with their own frame.
   bool Fill(size_t size);
 
   SharedFd socket_;

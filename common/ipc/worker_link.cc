@@ -10,7 +10,7 @@ namespace seedfeed {
 
 WorkerLink::WorkerLink(const Fds& fds)
     : wire_(fds.at(0)), duplex_(Duplex::Join(std::span(fds).subspan(1))) {
-  // When memory runs out, the kernel should take a worker, which is replaced, and not a trainer.
+  // When memory runs out, the kernel should kill a worker, which is replaced, and not a trainer.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
 }
 

@@ -14,18 +14,18 @@
 
 namespace seedfeed {
 
-// A worker starts with its socket, its Duplex's descriptors, and a file for its stack.
+// A worker is started with its socket, its Duplex's descriptors, and a file for its stack trace.
 inline constexpr size_t kWorkerFds = 1 + Duplex::kFds + 1;
-// Asks a worker to write its stack to that file. By default it is ignored.
+// This signal asks a Python worker to write its stack trace to that file. Native workers ignore it.
 inline constexpr int kStackSignal = SIGURG;
 
-// A worker's end of the coordinator, in C++ and in Python alike.
+// A worker's connection to the coordinator. Native and Python workers both use it.
 class WorkerLink {
  public:
   struct AttachedJob {
     proto::Open open;  // Empty for a Python job.
     Fds segments;
-    std::shared_ptr<void> context;  // The worker's own; it goes when the job does.
+    std::shared_ptr<void> context;  // The worker may keep anything here. It is freed with the job.
 
     struct Slots {
       SharedFd segment;
@@ -45,14 +45,17 @@ class WorkerLink {
 
   Wire& wire() { return wire_; }
 
-  // These block, and throw Disconnected when the coordinator has gone.
+  // These two wait for the first job and for the next task. They throw Disconnected when the
+  // coordinator has gone.
   AttachedJob& FirstJob();
   const Task& Next();
 
-  // The rest concern the task that Next returned.
+  // The remaining methods apply to the task that Next returned last.
 
+  // Shows the coordinator which row is being made.
   void Working(uint32_t row);
-  // At least the first `bytes` of the slot, backed by memory. Earlier mappings stay valid.
+  // These map at least the first `bytes` of the task's slot, or of its slot in the batch cache, and
+  // back them with memory. Copies of earlier mappings stay valid.
   const Mapping& Slot(uint64_t bytes);
   const Mapping& BatchCacheSlot(uint64_t bytes);
   // Records in `slot` which sample a row of the task holds.

@@ -7,7 +7,8 @@
 namespace seedfeed {
 namespace {
 
-// By Marsaglia and Tsang's method. A logarithm, because a small shape gives values that underflow.
+// Returns the logarithm of a gamma variate, by Marsaglia and Tsang's method. The variate itself
+// would underflow for a small shape.
 double LogGamma(double shape, Draws& draws) {
   const double d = shape + 1 - 1.0 / 3;
   for (;;) {
@@ -23,7 +24,7 @@ double LogGamma(double shape, Draws& draws) {
 
 }  // namespace
 
-// By the polar method, on the two halves of a word.
+// This is the polar method. The two halves of one word give its two uniform values.
 std::pair<double, double> NormalPair(Draws& draws) {
   for (;;) {
     const uint64_t word = draws.Word();

@@ -1,4 +1,4 @@
-// Draws that take a varying number of words (docs/stream.md, "Draws").
+// Distributions that consume a varying number of random words (docs/stream.md, "Draws").
 #pragma once
 
 #include <utility>
@@ -7,10 +7,10 @@
 
 namespace seedfeed {
 
-// Two independent standard normal values.
+// Returns two independent standard normal values.
 std::pair<double, double> NormalPair(Draws& draws);
 
-// From the symmetric beta distribution. `alpha` must be positive.
+// Draws from the distribution Beta(alpha, alpha). `alpha` must be positive.
 double Beta(double alpha, Draws& draws);
 
 }  // namespace seedfeed

@@ -1,5 +1,6 @@
-// libm's functions differ in their last bit between CPUs. These use only operations that IEEE 754
-// defines exactly, in a fixed order, and are accurate to a few units in the last place.
+// Replacements for libm's functions, whose last bit differs between CPUs. These use only operations
+// that IEEE 754 defines exactly, in a fixed order. They are accurate to a few units in the last
+// place.
 #pragma once
 
 #include <cmath>
@@ -8,10 +9,10 @@ namespace seedfeed {
 
 inline constexpr double kLn2 = 0.6931471805599453;
 
-// To the nearest whole number, halves to even, as Python's round does.
+// Rounds to the nearest whole number, and halves to even, as Python's round does.
 inline double Round(double x) { return std::nearbyint(x); }
 
-// For |x| < 745.
+// Requires |x| < 745.
 inline double Exp(double x) {
   const double k = Round(x / kLn2);
   const double r = x - k * kLn2;
@@ -20,7 +21,7 @@ inline double Exp(double x) {
   return std::ldexp(sum, static_cast<int>(k));
 }
 
-// For finite x > 0.
+// Requires a finite x > 0.
 inline double Log(double x) {
   int exponent = 0;
   double m = std::frexp(x, &exponent);
@@ -34,7 +35,7 @@ inline double Log(double x) {
   return exponent * kLn2 + 2 * s * sum;
 }
 
-// For |x| < 3.
+// Cos and Sin require |x| < 3.
 inline double Cos(double x) {
   double sum = 1;
   for (int n = 28; n >= 2; n -= 2) sum = 1 - sum * (x * x) / (n * (n - 1));

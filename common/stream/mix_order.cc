@@ -12,10 +12,12 @@
 namespace seedfeed {
 namespace {
 
-// The sources are the leaves of a tree. Each fork deals its turns to its two branches as evenly as
-// their quotas allow, by a formula, so that any position is reached without those before it.
-// Joining the lightest first makes the weights grow quickly towards the root, and so the rounding
-// of the forks above a source hardly adds to that of its own.
+// The sources are the leaves of a binary tree. Each inner node, or fork, divides its turns between
+// its two branches in proportion to their weights. It does so by a formula, so any position can be
+// computed without the positions before it.
+//
+// The tree is built by joining the two lightest nodes first. Weights then grow quickly towards the
+// root, so the forks higher up add little rounding error to a source's count.
 class MixOrder : public Order {
  public:
   MixOrder(const proto::Mix& mix, std::span<const uint64_t> sizes, bool shuffle)
@@ -84,14 +86,14 @@ class MixOrder : public Order {
     std::optional<Permutation> order = {};
   };
   struct Fork {
-    // How many of the first `turns` go left.
+    // Returns how many of the fork's first `turns` go to its left branch.
     Wide LeftTurns(Wide turns) const {
       return turns / quota * left_quota + (turns % quota * left_quota + quota / 2) / quota;
     }
 
     uint64_t left_quota;
     uint64_t quota;
-    size_t left;  // Parts are numbered first, then forks.
+    size_t left;  // A node number. The parts come first, and the forks after them.
     size_t right;
   };
 

@@ -10,7 +10,8 @@ namespace proto {
 class Mix;
 }
 
-// Draws on sources of the given sizes by quota (docs/stream.md, "Orders"). Throws on bad weights.
+// Returns the order of a Mix whose sources have the given sizes (docs/stream.md, "Orders"). Throws
+// if the weights are invalid.
 std::unique_ptr<Order> MakeMixOrder(const proto::Mix& mix, std::span<const uint64_t> sizes,
                                     bool shuffle);
 

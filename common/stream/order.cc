@@ -52,7 +52,7 @@ class WeightedWithReplacement : public Sequential {
 
   Sample At(uint64_t seed, uint64_t epoch, uint64_t position) override {
     Draws draws({.seed = seed, .epoch = epoch, .visit = position}, Purpose(kWeightedKind));
-    // In (0, total], so the first sum to reach it belongs to a positive weight.
+    // The target is in (0, total], so the first sum that reaches it belongs to a positive weight.
     const double target = std::max((1 - draws.Unit()) * sums_.back(), 0x1p-1074);
     const auto found = std::lower_bound(sums_.begin(), sums_.end(), target);
     return {.index = static_cast<uint64_t>(found - sums_.begin()), .visit = position};
@@ -62,7 +62,8 @@ class WeightedWithReplacement : public Sequential {
   std::vector<double> sums_;
 };
 
-// Each index runs an exponential race at the rate of its weight; the order is that of arrival.
+// Each index draws a time from the exponential distribution whose rate is its weight. The order is
+// the indices sorted by their times.
 class WeightedWithoutReplacement : public Sequential {
  public:
   explicit WeightedWithoutReplacement(const proto::Sampler::Weighted& spec)
@@ -131,7 +132,8 @@ uint64_t Permutation::operator()(uint64_t position) const {
   const uint64_t low_mask = (uint64_t{1} << low_bits_) - 1;
   const uint64_t high_mask = (uint64_t{1} << high_bits_) - 1;
   uint64_t x = position;
-  // The network permutes less than twice the size, so this takes under two passes on average.
+  // The Feistel network permutes a range of less than twice the size. It is applied again until the
+  // result is below the size, which takes fewer than two rounds on average.
   do {
     uint64_t low = x & low_mask;
     uint64_t high = x >> low_bits_;

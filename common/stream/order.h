@@ -17,12 +17,12 @@ inline constexpr uint64_t kMaxSamples = uint64_t{1} << 48;
 
 struct Sample {
   uint64_t index = 0;
-  uint64_t visit = 0;  // Tells apart the repeats of an index within an epoch.
+  uint64_t visit = 0;  // Distinguishes the repeats of an index, so that each draws differently.
 
   bool operator==(const Sample&) const = default;
 };
 
-// A keyed permutation of [0, size) in constant time and memory.
+// A random permutation of [0, size). Any element is computed in constant time and memory.
 class Permutation {
  public:
   Permutation(uint64_t size, Draws draws);
@@ -39,8 +39,8 @@ class Permutation {
   int high_bits_ = 0;
 };
 
-// Which sample stands at each position of an epoch. Not thread-safe: it keeps the last epoch's
-// keys.
+// Says which sample is at each position of an epoch. It is not thread-safe, because it caches the
+// keys of the last epoch that it was asked about.
 class Order {
  public:
   // Throws if the sampler does not suit a dataset of `samples`.

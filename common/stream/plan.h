@@ -81,7 +81,7 @@ class Plan {
   uint64_t rank_;
   uint64_t world_size_;
   uint64_t global_batch_;
-  uint64_t end_;  // The length, less what the sampler trims.
+  uint64_t end_;  // The epoch's length, less any positions that the sampler trims.
   bool drop_last_;
   bool dealt_by_client_;
 };

@@ -9,7 +9,7 @@ namespace seedfeed {
 
 inline constexpr uint32_t kStreamVersion = 1;
 
-// Names one use of one sample in one run.
+// Identifies one use of one sample in one run. All of that sample's draws derive from it.
 struct Key {
   uint64_t seed = 0;
   uint64_t epoch = 0;
@@ -17,7 +17,7 @@ struct Key {
   uint64_t visit = 0;
 };
 
-// The kinds of draw that are not ops. An op's kind is its field number in proto::Op.
+// The kinds of draw that no op makes. An op's kind is its field number in proto::Op.
 enum Kind : uint32_t {
   kOrderKind = 1,
   kSubstituteKind = 2,
@@ -29,6 +29,7 @@ enum Kind : uint32_t {
   kMixKind = 8,
 };
 
+// A purpose selects one of a key's independent streams. `occurrence` numbers the ops of one kind.
 constexpr uint64_t Purpose(uint32_t kind, uint32_t occurrence = 0) {
   return uint64_t{occurrence} << 32 | kind;
 }
@@ -43,14 +44,14 @@ constexpr uint64_t Scramble(uint64_t x) {
   return x ^ (x >> 31);
 }
 
-// The words of numpy.random.Philox(key=[seed, purpose], counter=[0, visit, index, epoch]).
-// Each method consumes exactly one.
+// A stream of random words, the same as those of numpy.random.Philox(key=[seed, purpose],
+// counter=[0, visit, index, epoch]). Each method that draws consumes exactly one word.
 class Draws {
  public:
   Draws(const Key& key, uint64_t purpose)
       : counter_{0, key.visit, key.index, key.epoch}, key_{key.seed, purpose} {}
 
-  // The same key's draws for another purpose.
+  // Returns the stream that has the same key and another purpose.
   Draws For(uint64_t purpose) const {
     return {{.seed = key_[0], .epoch = counter_[3], .index = counter_[2], .visit = counter_[1]},
             purpose};
@@ -65,14 +66,14 @@ class Draws {
     return block_[used_++];
   }
 
-  // In [0, 1).
+  // Draws a real number in [0, 1).
   double Unit() { return static_cast<double>(Word() >> 11) * 0x1p-53; }
   double Uniform(double low, double high) { return low + (high - low) * Unit(); }
-  // In [0, bound).
+  // Draws an integer in [0, bound).
   uint64_t Below(uint64_t bound) {
     return static_cast<uint64_t>(static_cast<__uint128_t>(Word()) * bound >> 64);
   }
-  // In [0, most].
+  // Draws an integer in [0, most].
   int UpTo(int most) { return static_cast<int>(Below(static_cast<uint64_t>(most) + 1)); }
 
  private:

@@ -62,7 +62,7 @@ constexpr DTypeFacts FactsOf(DType dtype) {
 
 constexpr std::size_t SizeOf(DType dtype) { return internal::FactsOf(dtype).size; }
 
-// NumPy's name for the type, or torch's for bfloat16.
+// Returns NumPy's name for the type, or torch's for bfloat16.
 constexpr const char* NameOf(DType dtype) { return internal::FactsOf(dtype).name; }
 
 }  // namespace seedfeed

@@ -4,7 +4,8 @@
 
 namespace seedfeed {
 
-// Everything that Seedfeed throws. The message says what failed, on what, and what to do.
+// The base of every error that Seedfeed throws. The message says what failed, on which file or
+// index, and what to do.
 class __attribute__((visibility("default"))) Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

@@ -43,7 +43,8 @@ Fd StartPrivateDaemon(const Endpoint& endpoint, pid_t& pid) {
   return std::move(ours);
 }
 
-// A counter on a terminal, and a line now and then in a log. A short scan shows nothing.
+// Shows a scan's progress: a live counter on a terminal, and otherwise a line every ten seconds. It
+// shows nothing for a scan that takes under a second.
 class ScanDisplay {
  public:
   ScanDisplay() = default;
@@ -91,7 +92,8 @@ Connection::Connection(const Endpoint& endpoint)
 
 Connection::~Connection() {
   if (fork_detector_.inherited()) return;
-  shutdown(wire_.fd(), SHUT_RDWR);  // Unlike close, this holds even if a forked child has a copy.
+  // Unlike close, shutdown ends the connection even if a forked child has a copy of the socket.
+  shutdown(wire_.fd(), SHUT_RDWR);
   if (private_daemon_ == 0) return;
   const Clock::time_point deadline = Clock::now() + 1s;
   while (waitpid(private_daemon_, nullptr, WNOHANG) == 0) {

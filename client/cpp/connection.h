@@ -14,14 +14,14 @@
 
 namespace seedfeed {
 
-// The longest that any one wait lasts, so that the caller soon sees a signal sent to another
-// thread.
+// No single wait lasts longer than this, so that the caller soon notices a signal even if it was
+// delivered to another thread.
 inline constexpr int kWaitSliceMilliseconds = 100;
 
-// How to reach a daemon.
+// Says how to reach a running daemon, or how to start a private one.
 struct Endpoint {
-  std::string socket;      // Empty: start a private daemon.
-  std::string executable;  // Of a private daemon, as are the next two.
+  std::string socket;      // If this is empty, a private daemon is started.
+  std::string executable;  // This field and the next two apply only to a private daemon.
   uint32_t workers = 0;
   uint64_t cache = 0;
   double reconnect_timeout = 0;
@@ -30,7 +30,8 @@ struct Endpoint {
 
 Endpoint MakeEndpoint(const LoaderOptions& options);
 
-// One conversation with a daemon. A private daemon starts and ends with it.
+// One connection to a daemon. A private daemon is started by the constructor and ended by the
+// destructor.
 class Connection {
  public:
   struct Reply {
@@ -38,16 +39,17 @@ class Connection {
     Fds fds;
   };
 
-  // Throws Disconnected if no daemon is there. Greet comes next.
+  // Throws Disconnected if no daemon is listening. Call Greet before anything else.
   explicit Connection(const Endpoint& endpoint);
   Connection(const Connection&) = delete;
   ~Connection();
 
   void Greet();
 
-  // These throw Disconnected if the daemon has gone, and Error if it refuses.
+  // Sends a request and waits for an answer of the `expected` kind. This and Wait throw
+  // Disconnected if the daemon has gone, and Error if it refuses.
   Reply Call(const proto::ToDaemon& request, Fds fds, proto::ToClient::KindCase expected);
-  // Sleeps for at most one slice, or until `doorbell` is readable.
+  // Sleeps until `doorbell` is readable, for at most kWaitSliceMilliseconds.
   void Wait(int doorbell);
 
  private:

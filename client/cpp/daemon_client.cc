@@ -9,7 +9,8 @@
 namespace seedfeed {
 namespace {
 
-// A daemon that dies this often with nothing delivered is being killed by the job itself.
+// If the daemon dies this many times with no batch in between, the job itself is probably killing
+// it.
 constexpr int kMaxDeathsWithoutDelivery = 20;
 
 }  // namespace
@@ -42,7 +43,8 @@ auto DaemonClient::Connected(const Action& action) {
       Fail("the daemon has died {} times without delivering a batch",
            std::exchange(deaths_since_delivery_, 0));
     } catch (...) {
-      // A refusal ends the connection, and an interrupted call leaves its answer on the wire.
+      // The connection is unusable after any other error. A refusal closes it, and an interrupted
+      // call leaves its answer unread.
       connection_.reset();
       CloseChannel();
       throw;
@@ -135,13 +137,14 @@ void DaemonClient::Drop(const SharedRequest& request) {
   const auto entry = Find(request->id);
   if (entry == entries_.end()) return;
   entry->dropped = true;
-  if (entry->slot && !entry->ready) return;  // The slot is the coordinator's until it answers.
+  if (entry->slot && !entry->ready) return;  // The coordinator owns the slot until it answers.
   if (entry->slot) channel_->slots.Free(*entry->slot);
   entries_.erase(entry);
 }
 
 void DaemonClient::SendRequests() {
-  // A full ring means that answers are due, and each answer brings us back here.
+  // If the ring is full, the rest are sent by a later call. One always comes, since Poll calls
+  // this.
   for (Entry& entry : entries_) {
     const Request& request = *entry.request;
     const Step& step = request.step;

@@ -4,10 +4,11 @@
 
 namespace seedfeed {
 
-// How many times this process, or an ancestor, has called fork since the first use of this header.
+// Returns how many times this process and its ancestors have forked since anything in this header
+// was first used.
 uint64_t ForkCount();
 
-// Tells the process that made an object from a child that inherited it.
+// Detects that this object was made in another process and inherited through fork.
 class ForkDetector {
  public:
   ForkDetector();

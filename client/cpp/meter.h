@@ -7,7 +7,8 @@
 
 namespace seedfeed {
 
-// Counts what a trainer is handed and how long it waits, for the daemon to show.
+// Counts the batches that a trainer receives and the time that it waits. Show copies the counts
+// into shared memory, where the daemon reads them for the status.
 class TrainerMeter {
  public:
   template <typename Action>

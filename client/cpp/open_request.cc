@@ -6,7 +6,8 @@
 namespace seedfeed {
 namespace {
 
-// A subset or a weighted sampler takes a Mix as one plain dataset.
+// Returns the lengths of a Mix's sources. The result is empty if the job has a subset or a weighted
+// sampler, because those treat a Mix as one plain dataset.
 std::vector<uint64_t> MixSizes(const proto::Job& job, const ScanResult& scan) {
   std::vector<uint64_t> sizes;
   if (!job.subset().empty() || job.sampler().has_weighted()) return sizes;

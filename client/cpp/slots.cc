@@ -31,7 +31,7 @@ std::shared_ptr<std::byte> Slots::Lease(uint32_t slot, uint64_t bytes) {
   if (bytes == 0 || bytes > slot_bytes_) Fail("the daemon sent a batch that does not fit its slot");
   Mapping& mapping = mapped_[slot];
   if (mapping.size() < bytes) {
-    // With room to grow, since batches of uneven size would otherwise be mapped again and again.
+    // The mapping has room to spare, so that batches of varying size do not each need a new one.
     mapping = Mapping(*segment_, Mapping::kReadWrite, slot * slot_bytes_,
                       std::min(2 * bytes, slot_bytes_));
   }

@@ -10,29 +10,31 @@
 
 namespace seedfeed {
 
-// The client's account of one connection's slots. A lease may die on any thread, at any time, even
-// after this object; all else is for the owner's thread.
+// Tracks the state of each slot of one open job. A lease may be destroyed on any thread and at any
+// time, even after this object. Everything else must be called by one thread at a time.
 class Slots {
  public:
   Slots(SharedFd segment, uint32_t count, uint64_t slot_bytes);
   Slots(const Slots&) = delete;
-  // Frees the memory of all slots but those that may still be in view.
+  // Returns the slots' memory to the system, except for slots that a batch may still be viewing.
   ~Slots();
 
-  // The lowest free slot, so that no more memory is touched than is needed.
+  // Takes the lowest free slot, so that as few slots as possible are ever backed by memory.
   std::optional<uint32_t> Take();
   void Free(uint32_t slot) { (*states_)[slot] = kFree; }
 
-  // The slot is free again when the last copy of the result dies.
+  // Returns a pointer to the slot's batch. The slot becomes free when the last copy of the pointer
+  // dies.
   std::shared_ptr<std::byte> Lease(uint32_t slot, uint64_t bytes);
 
-  // Whether the trainer has so many slots that it must not keep another.
+  // Returns true if the trainer holds so many slots that it must be given a copy of the next batch.
   bool must_copy() const;
-  // Whether fresh slots would relieve that.
+  // Returns true if so many slots are retired that the job should be reopened with new ones.
   bool mostly_retired() const;
 
  private:
-  // A slot that was leased while the process forked is retired: the child may still be reading it.
+  // A slot is retired if the process forked while it was leased, because the child may still read
+  // it.
   enum State : uint8_t { kFree, kRequested, kLeased, kRetired };
 
   uint32_t Count(State state) const;

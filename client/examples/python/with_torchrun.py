@@ -45,7 +45,7 @@ def main(photos: str, checkpoint: str) -> None:
             for row, image in enumerate(images):
                 digest = hashlib.sha256(image.numpy().tobytes()).hexdigest()[:16]
                 os.write(1, f"sample {epoch} {first + row * world} {digest}\n".encode())
-            dist.barrier()  # So that no rank's lines are behind the checkpoint.
+            dist.barrier()  # Every rank must have printed its samples before the checkpoint.
             if rank == 0:  # The loader's state is the same on every rank.
                 state = {"model": model.state_dict(), "loader": loader.state_dict()}
                 torch.save(state, checkpoint + ".tmp")

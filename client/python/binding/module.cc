@@ -4,8 +4,9 @@
 
 namespace nb = nanobind;
 
-NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param)
-  nb::set_leak_warnings(false);  // A loader in a global, or in a daemon thread, is no leak.
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  // nanobind would report a loader that is still held by a global or a daemon thread at exit.
+  nb::set_leak_warnings(false);
   PyObject* error = PyErr_NewExceptionWithDoc(
       "seedfeed.Error", "The base of Seedfeed's own errors.", PyExc_RuntimeError, nullptr);
   module.attr("Error") = nb::handle(error);

@@ -1,7 +1,8 @@
 // Seeds the Mersenne Twisters of `random`, NumPy and torch (docs/stream.md, "Python datasets").
 //
-// Their own seeding takes 10 µs for the three, and torch's keeps only 32 bits. Here the state is
-// written in place; _seeding.py checks at import that it lands where getstate finds it.
+// The libraries' own seeding takes 10 µs for the three, and torch's keeps only 32 bits of the seed.
+// So these functions write each generator's state in place. _worker/seeding.py checks at import
+// that the layouts below are right.
 #include <nanobind/stl/optional.h>
 
 #include <array>
@@ -29,7 +30,7 @@ struct NumpyTwister {
   int position;
 };
 
-// The start of what torch.Generator.get_state returns.
+// The layout of the first bytes that torch.Generator.get_state returns.
 struct TorchTwister {
   uint64_t seed;
   int left;
@@ -38,7 +39,7 @@ struct TorchTwister {
   std::array<uint64_t, kWords> state;
 };
 
-// The halves of SplitMix64's outputs, low first.
+// Fills the state with SplitMix64's outputs. Each output gives two words, the low half first.
 template <typename T>
 void Fill(std::array<T, kWords>& state, uint64_t word) {
   for (size_t i = 0; i < kWords; i += 2) {
@@ -73,7 +74,8 @@ void BindSeeding(nb::module_& module) {
     Fill(twister.state, word);
     twister.position = kWords;
   });
-  // Returns the first word of the state, by which numpy_used tells whether it has been drawn from.
+  // fill_numpy returns the state's first word. numpy_used compares with it to tell whether anything
+  // has drawn from the generator since.
   module.def("fill_numpy", [](uintptr_t address, uint64_t word) {
     auto& twister = At<NumpyTwister>(address);
     Fill(twister.state, word);

@@ -17,7 +17,7 @@ namespace {
 
 namespace nb = nanobind;
 
-// The template's side: what the coordinator sent for the next worker.
+// The coordinator's request that the template fork a worker, with that worker's descriptors.
 struct ForkRequest {
   uint32_t number;
   Fds fds;
@@ -33,7 +33,8 @@ std::optional<ForkRequest> AwaitForkRequest(Wire& wire) {
   }
 }
 
-// A worker has nothing to save, so when its coordinator goes it leaves without a word.
+// Runs `action` without the GIL. If the coordinator has gone, the worker exits silently, since it
+// has nothing to save.
 template <typename Action>
 decltype(auto) OrExit(const Action& action) {
   try {

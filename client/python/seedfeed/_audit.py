@@ -1,4 +1,4 @@
-"""Finds what in a dataset is not reproducible."""
+"""sf.audit, which finds the fields of a dataset's samples that are not reproducible."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ from seedfeed._worker.fetch import Fetcher, FetchSpec, WorkerInfo, set_worker_in
 from seedfeed._worker.process import fresh_python
 from seedfeed.sources import find_source
 
-# A run's result: for each index, a digest of each field.
+# The result of one process. It maps each index to the digest of each of the sample's fields.
 _Digests = dict[int, dict[str, str]]
 
 _CAUSES = {
@@ -46,12 +46,12 @@ _BUILDING_CAUSES = {
 class Finding:
     field: str  # Such as "sample[0]['boxes']", or "len(dataset)".
     cause: str
-    index: int  # A sample that shows it.
+    index: int  # The index of a sample in which the field varies.
 
 
 @dataclass(frozen=True)
 class Report:
-    """What audit found. It is true if nothing was."""
+    """The result of audit. It is true if there are no findings."""
 
     findings: tuple[Finding, ...]
     samples: int
@@ -113,7 +113,7 @@ def _is_builder(dataset: Any) -> bool:
 
 
 def main(folder: str, name: str, count: str, variation: str) -> None:
-    """One fresh process of an audit."""
+    """Runs in each of the audit's fresh processes, and writes its digests to a file."""
     with open(Path(folder) / "dataset", "rb") as file:
         dataset = pickled_dataset.unpack(file.fileno())[0]["dataset"]
     dataset = dataset() if _is_builder(dataset) else dataset
@@ -123,7 +123,7 @@ def main(folder: str, name: str, count: str, variation: str) -> None:
     size = len(dataset)
     indices = sorted({(size - 1) * place // max(int(count) - 1, 1) for place in range(int(count))})
     indices = indices if size else []
-    if variation == "state":  # Backwards and twice over, so that each has another history.
+    if variation == "state":  # Loading backwards and twice gives each sample another history.
         indices = indices[::-1] * 2
     fetcher = Fetcher(FetchSpec(dataset, lambda sample: sample, batched=False), np.empty)
     digests: _Digests = {-1: {"len(dataset)": str(size)}}
@@ -136,7 +136,11 @@ def main(folder: str, name: str, count: str, variation: str) -> None:
 
 
 def _differences(dataset: Any, count: int) -> tuple[dict[str, tuple[str, int]], int]:
-    """For each field that varies, the first variation that changes it, and an index to show it."""
+    """Runs the dataset in several processes that differ, and compares their samples.
+
+    Returns the fields that vary and the number of samples compared. Each field maps to the first
+    variation that changed it, and an index at which it did.
+    """
     # Each run differs from the first in one way. A small set often has the same order under two
     # hash seeds, so several are tried.
     runs = [
@@ -181,7 +185,7 @@ def audit(dataset: Any, *, samples: int = 16) -> Report:
     """Loads some samples in fresh processes, and names each field that is not reproducible.
 
     The processes differ in the order of loading, the hash seed and the worker's id. Given a
-    function that builds the dataset, each process builds its own, so that is checked too.
+    function that builds the dataset, each process calls it, so the building is checked too.
     """
     count = whole_number("samples", samples, 1)
     if find_source(dataset)[0] is not None:

@@ -1,4 +1,4 @@
-"""PyTorch is optional. Where it is missing, `torch` is None and the classes here are stand-ins."""
+"""PyTorch is optional. Without it, `torch` is None and the classes here are empty."""
 
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Generic, TypeVar

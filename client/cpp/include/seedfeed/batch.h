@@ -20,11 +20,12 @@ class Field {
  public:
   const std::string& name() const { return name_; }
   DType dtype() const { return dtype_; }
-  // Rows first, in C order: N×3×H×W for images, or N×H×W×3 after channels_last.
+  // The shape in C order, with the rows first. Images are N×3×H×W, or N×H×W×3 after channels_last.
   std::span<const std::int64_t> shape() const { return shape_; }
   std::span<std::byte> bytes() const { return bytes_; }
 
-  // Throws unless T is the field's element type. For a type that C++ lacks, use bytes().
+  // Returns the field's elements. Throws unless T is their type. For a type that C++ lacks, such as
+  // float16, use bytes().
   template <typename T>
   std::span<T> as() const {
     using Element = std::remove_const_t<T>;

@@ -13,24 +13,25 @@
 #pragma GCC visibility push(default)
 namespace seedfeed {
 
-// Nothing here changes the stream.
+// None of these options changes the samples or their order.
 struct LoaderOptions {
-  // A running daemon. Empty: the one that SEEDFEED_SOCKET names, or else a private one.
+  // The socket of a running daemon. If this is empty, SEEDFEED_SOCKET is used. If that is unset
+  // too, the loader starts a private daemon.
   std::string socket = {};
-  // A private daemon's workers. Zero: one for each usable core.
+  // The number of workers in a private daemon. 0 means one for each usable core.
   std::uint32_t workers = 0;
-  // Bytes that a private daemon keeps decoded images in.
+  // The size in bytes of a private daemon's cache of decoded images.
   std::uint64_t cache = 0;
-  // A private daemon's program, looked up in PATH if it has no slash.
+  // The program to start as a private daemon. It is looked up in PATH if it has no slash.
   std::string executable = "seedfeed";
-  // What the job's relative paths start from. Empty: the working directory.
+  // The folder that the job's relative paths start from. The default is the working directory.
   std::string directory = {};
-  // Seconds to wait for a running daemon that has gone to come back.
+  // Seconds to wait for a running daemon to come back after it has died.
   double reconnect_timeout = 30;
-  // Called ten times a second while the loader waits. What it throws ends the wait, and leaves the
-  // position as it was.
+  // Called ten times a second while the loader waits. If it throws, the exception ends the wait and
+  // the loader's position is unchanged.
   std::function<void()> on_wait = {};
-  // Unset: warnings go to stderr.
+  // Called with each warning. If it is not set, warnings go to stderr.
   std::function<void(const std::string&)> on_warning = {};
 };
 
@@ -39,7 +40,7 @@ struct LoaderStats {
   std::vector<int> worker_pids;
   std::uint64_t worker_restarts = 0;
   std::uint64_t daemon_restarts = 0;
-  // The share of its time that the trainer waits for batches, and what to change about that.
+  // The share of its time that the trainer spends waiting for batches, and advice on reducing it.
   double wait_share = 0;
   std::string verdict;
 };
@@ -58,7 +59,7 @@ class Loader {
     using value_type = Batch;
     using difference_type = std::ptrdiff_t;
 
-    // The batch may be moved away.
+    // Returns the current batch. The caller may move from it to keep it.
     Batch& operator*() const { return batch_; }
     Iterator& operator++();
     void operator++(int) { ++*this; }
@@ -77,25 +78,27 @@ class Loader {
   Loader& operator=(Loader&& other) noexcept;
   ~Loader();
 
-  // Runs the next epoch from its start, or a restored one from where it stood. Ends older
-  // iterators.
+  // Returns an iterator over the next epoch, or over the rest of a restored one. Any older iterator
+  // ends.
   Iterator begin();
   static std::default_sentinel_t end() { return {}; }
 
-  // Steps in an epoch.
+  // Returns the number of steps in an epoch.
   std::uint64_t size() const;
   const std::vector<std::string>& classes() const;
 
+  // Returns the epoch under way, or else the one that comes next.
   std::uint64_t epoch() const;
   // Picks the next iterator's epoch. A restored position that lies in it is kept.
   void SetEpoch(std::uint64_t epoch);
 
-  // JSON that counts the batches handed over so far. It is the same on every rank, and in Python.
+  // Returns the loader's place as JSON. It is the same on every rank, and Python can restore it
+  // too.
   std::string State() const;
-  // If it throws, nothing has changed.
+  // Resumes from a state. If this throws, nothing has changed.
   void Restore(std::string_view state);
 
-  // Any batch, at once, leaving the position alone.
+  // Returns any batch of any epoch at once. The loader's position does not change.
   Batch GetBatch(std::uint64_t epoch, std::uint64_t step);
 
   LoaderStats Stats();

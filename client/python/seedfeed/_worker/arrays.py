@@ -1,4 +1,4 @@
-"""Arrays and tensors as a block of bytes and a description, so that pickles can leave them out."""
+"""Converts arrays and tensors to and from raw bytes, which then travel outside a pickle."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def is_plain_tensor(value: Any) -> bool:
 
 
 def axes_by_stride(strides: tuple[int, ...]) -> tuple[list[int], list[int]]:
-    """The axes from outermost to innermost, and the permutation that undoes that."""
+    """Returns the axes from outermost to innermost, and the permutation that undoes that."""
     axes = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
     return axes, sorted(range(len(axes)), key=axes.__getitem__)
 

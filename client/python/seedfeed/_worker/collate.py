@@ -1,4 +1,4 @@
-"""torch's default collation, stacking straight into memory that the caller provides."""
+"""Collates as torch does by default, but directly into memory that the caller provides."""
 
 import copy
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
@@ -44,7 +44,7 @@ def is_default(collate_fn: Any, batched: bool | None = None) -> bool:
 
 
 def registry() -> dict[Any, Any]:
-    """Where users tell torch's default_collate how to collate types of their own."""
+    """Returns the table in which users register collation for their own types with torch."""
     return torch.utils.data._utils.collate.default_collate_fn_map if HAVE_TORCH else {}
 
 
@@ -67,7 +67,8 @@ def _plain(tensor: Any) -> bool:
 class Collator:
     """Gives default_collate's structure, types and dtypes. Arrays are always C-contiguous.
 
-    What is unusual, such as a mix of dtypes, goes to torch itself, and so do its errors.
+    Unusual input, such as samples of different dtypes, is passed on to torch's own function. So it
+    gets the same result, or the same error, as on torch's loader.
     """
 
     def __init__(self, allocate: Allocate, as_torch: bool) -> None:

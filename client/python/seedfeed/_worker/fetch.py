@@ -1,4 +1,4 @@
-"""Turns a batch's samples into the batch, the same way in a worker and in the trainer."""
+"""Loads and collates the samples of one batch, in a worker or in the trainer."""
 
 import errno
 from collections.abc import Callable
@@ -11,7 +11,8 @@ from seedfeed._torch import HAVE_TORCH, Dataset, Subset, torch
 from seedfeed._worker.collate import Allocate, Collator, default_for
 from seedfeed._worker.seeding import Seeder
 
-# A fault of the machine and not of the sample. Replacing it would make the stream irreproducible.
+# These errors come from the machine and may not recur. A sample that meets one is never replaced,
+# since the stream would then not be reproducible.
 _PASSING = frozenset(
     {errno.EIO, errno.ESTALE, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EAGAIN}
     | {errno.EACCES, errno.ENOTCONN, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETUNREACH}
@@ -30,7 +31,7 @@ _worker_info: Any = None
 
 
 def get_worker_info() -> Any:
-    """In a worker, its id, num_workers, seed and dataset; elsewhere None. As torch's does."""
+    """Returns a worker's id, num_workers, seed and dataset, or None outside a worker."""
     return _worker_info
 
 
@@ -45,7 +46,7 @@ def set_worker_info(info: WorkerInfo) -> None:
 @dataclass(frozen=True)
 class FetchSpec:
     dataset: Any
-    collate_fn: Callable[[Any], Any] | None = None  # None: the default.
+    collate_fn: Callable[[Any], Any] | None = None  # None means the default collation.
     worker_init_fn: Callable[[int], None] | None = None
     batched: bool = True
     as_torch: bool = False
@@ -58,7 +59,8 @@ def _reader(dataset: Any) -> Callable[[int], Any]:
         inner = inner.dataset
     own = getattr(type(inner), "__getitem__", None)
     if own in (None, vars(Dataset).get("__getitem__")) and hasattr(inner, "__getitems__"):
-        return lambda index: dataset.__getitems__([index])[0]  # One at a time: each has its seed.
+        # Samples are read one at a time, since each has its own seed.
+        return lambda index: dataset.__getitems__([index])[0]
     return dataset.__getitem__  # type: ignore[no-any-return]
 
 
@@ -85,7 +87,11 @@ class Fetcher:
     def fetch(
         self, seed: int, epoch: int, samples: list[tuple[int, int]], working: Callable[[int], None]
     ) -> tuple[Any, list[int]]:
-        """The batch, and the index that each row came from. `working` is told each row, then -1."""
+        """Returns the batch, and the index of the sample in each row.
+
+        `working` is called with each row's number before it is loaded, and with -1 before
+        collation.
+        """
         reseed, read, kind = self.seeder.seed, self._read, _core.SAMPLE_KIND
         items, indices = [], []
         for row, (index, visit) in enumerate(samples):
@@ -128,7 +134,7 @@ class Fetcher:
         return index, item
 
     def doing(self) -> str:
-        """What the last fetch was doing when it raised."""
+        """Says what the last fetch was doing when it raised, for an error message."""
         if isinstance(self._doing, int):
             return f"loading sample {self._doing}"
         more = ", ..." if len(self._doing) > 32 else ""
@@ -136,7 +142,7 @@ class Fetcher:
 
 
 class _Verbatim(str):
-    """KeyError shows its argument's repr, which would put a traceback on one line."""
+    """A string whose repr is itself. KeyError shows a repr, which would escape the newlines."""
 
     __slots__ = ()
 
@@ -145,8 +151,8 @@ class _Verbatim(str):
 
 
 def annotated(error: BaseException, note: str) -> BaseException:
-    """The same exception with `note` in its message, or as a note where its message is its own."""
-    if isinstance(error, StopIteration):  # It would end the trainer's loop in silence.
+    """Adds `note` to an exception's message, or to its notes if it formats its own message."""
+    if isinstance(error, StopIteration):  # It would silently end the trainer's loop.
         return _core.Error(f"the dataset raised StopIteration\n\n{note}")
     message = f"{error}\n\n{note}".lstrip()
     if isinstance(error, OSError) and error.strerror:

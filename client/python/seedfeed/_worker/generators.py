@@ -25,8 +25,8 @@ KINDS = (
 
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque)
 _LEAVES = frozenset({int, float, bool, complex, str, bytes, type(None), np.ndarray, Tensor})
-# A list of a million file names is not searched to its end: a long container is searched past this
-# many items only if they hold a generator.
+# The search looks at this many items of a long container, and goes on only if it finds a generator
+# among them. So a list of a million file names is not searched to its end.
 _GLANCE = 1000
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 
@@ -42,7 +42,7 @@ def global_generators() -> list[Any]:
 
 @functools.cache
 def _is_library(module: str | None) -> bool:
-    """Whether a module is installed. Its code's globals are not the dataset's to hold."""
+    """Returns whether a module is an installed library, whose globals are not searched."""
     path = getattr(sys.modules.get(module or ""), "__file__", None) or ""
     return module in sys.builtin_module_names or (
         module != "__main__" and path.startswith(_LIBRARIES)
@@ -73,7 +73,10 @@ def _function_parts(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def parts(value: Any) -> Iterator[tuple[str, Any]]:
-    """What `value` refers to, each with the text that leads to it. No code of its own is run."""
+    """Yields the objects that `value` refers to, each with its path, such as ".name".
+
+    It reads attributes directly, so no property or other code of the object runs.
+    """
     kind = type(value)
     if issubclass(kind, dict):
         for place, (key, item) in enumerate(dict.items(value)):
@@ -110,7 +113,7 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def find_generators(root: Any) -> dict[str, Any]:
-    """Each generator, other than the global ones, by the shortest path from `root` to it."""
+    """Returns every generator but the global ones, keyed by its shortest path from `root`."""
     seen = {id(shared): shared for shared in global_generators()}
     found: dict[str, Any] = {}
     unfinished: list[tuple[str, Iterator[tuple[str, Any]]]] = []

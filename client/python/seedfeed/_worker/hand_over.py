@@ -28,7 +28,7 @@ _reading = threading.local()
 
 
 def _known(place: int) -> Any:
-    """A class or function of the trainer's own, which the worker has only a copy of."""
+    """Returns the trainer's original of a class or function that the worker has a copy of."""
     return _reading.by_value[place]
 
 
@@ -101,7 +101,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class SlotWriter:
-    """A worker's side. `grow(size)` returns at least that much of the current task's slot."""
+    """Writes batches into slots. `grow(size)` maps at least `size` bytes of the task's slot."""
 
     def __init__(self, grow: Callable[[int], NDArray[np.uint8]]) -> None:
         self._grow = grow
@@ -125,7 +125,7 @@ class SlotWriter:
         return np.ndarray(shape, dtype, raw)
 
     def place(self, block: Any) -> None:
-        """Notes where a block lies in the slot, copying it there unless it was made there."""
+        """Records where a block is in the slot. It is copied there unless it was allocated there."""
         raw = np.frombuffer(
             block.raw() if isinstance(block, pickle.PickleBuffer) else block, np.uint8
         )
@@ -136,7 +136,7 @@ class SlotWriter:
         self._spans += offset, len(raw)
 
     def write(self, batch: Any) -> int:
-        """Returns the slot's size in use."""
+        """Writes the batch, and returns the number of the slot's bytes in use."""
         file = io.BytesIO()
         _Pickler(file, self).dump(batch)
         offset = self._end
@@ -148,7 +148,7 @@ class SlotWriter:
         return end
 
     def write_failure(self, error: BaseException, doing: str) -> int:
-        """As much of the exception as survives pickling; its type, at the least."""
+        """Writes an exception, in the fullest form that survives pickling."""
         text = "".join(traceback.format_exception(error)).rstrip()
         note = (
             f"Raised in a Seedfeed worker while {doing}. The worker's {text[0].lower()}{text[1:]}"
@@ -173,7 +173,7 @@ class SlotWriter:
 
 
 class _Rebuilt:
-    """Unpickles as an exception whose __init__ is not run."""
+    """Unpickles as an exception, without running the exception's __init__."""
 
     def __init__(self, *parts: Any) -> None:
         self._parts = parts
@@ -183,7 +183,7 @@ class _Rebuilt:
 
 
 def read_slot(slot: NDArray[np.uint8], start: int, copy: bool, by_value: list[Any]) -> Any:
-    """The trainer's side: returns the batch, or raises the worker's exception."""
+    """Returns the batch in a slot, or raises the worker's exception. The trainer calls this."""
     (trailer,) = struct.unpack_from("Q", slot.data, start)
     blocks = [slot[at : at + size] for at, size in struct.iter_unpack("2Q", slot[trailer:].data)]
     data = blocks.pop().data

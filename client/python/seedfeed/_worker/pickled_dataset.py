@@ -28,10 +28,10 @@ from seedfeed._worker import arrays, collate
 from seedfeed._worker.generators import KINDS, global_generators, parts
 
 _ALIGNMENT = 64
-_SMALLEST_SHARED = 256  # Bytes. Below this the bookkeeping outweighs the data.
+_SMALLEST_SHARED = 256  # An array of fewer bytes stays in the pickle.
 
-# Settings of the trainer's process that change what a dataset returns. A forked worker would
-# inherit them, so ours are given them.
+# These settings of the trainer's process change what a dataset returns. A worker of torch's would
+# inherit them by fork, so they are sent to our workers too.
 _SETTINGS = (
     ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"),
     ("PIL.Image", "MAX_IMAGE_PIXELS"),
@@ -54,7 +54,10 @@ def _mapped_file(path: str, mode: Any, offset: int, like: tuple[Any, ...], kind:
 
 
 def _by_path(array: NDArray[Any]) -> Any:
-    """A view of a memory-mapped file is mapped again, not copied: it may be larger than memory."""
+    """Reduces a view of a mapped file to its path, since the file may be larger than memory.
+
+    Returns None for any other array.
+    """
     owner: Any = array
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
@@ -69,7 +72,7 @@ def _by_path(array: NDArray[Any]) -> Any:
 
 
 def _importable(name: str) -> bool:
-    """Whether a fresh interpreter would find this very module by its name."""
+    """Returns whether importing `name` in a fresh interpreter would find this same module."""
     module = sys.modules.get(name)
     specs = (
         finder.find_spec(name, None) for finder in sys.meta_path if hasattr(finder, "find_spec")
@@ -86,7 +89,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             5,
             buffer_callback=lambda block: blocks.append(np.frombuffer(block.raw(), np.uint8)),
         )
-        self.modules: dict[str, bool] = {}  # Whether each can be imported.
+        self.modules: dict[str, bool] = {}  # Maps each module seen to whether it is importable.
         self.by_value: list[Any] = []
         self._globals = {id(it): place for place, it in enumerate(global_generators())}
         self._storages: dict[tuple[int, int], NDArray[np.uint8]] = {}
@@ -113,8 +116,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is ModuleType:
             self._note_module(value.__name__)
         elif issubclass(kind, ModuleType):
-            # cloudpickle knows only plain modules, yet it brings torch.classes along with any code
-            # that uses torch and has an attribute named classes.
+            # cloudpickle cannot pickle subclasses of ModuleType, such as torch.classes. Yet it
+            # includes that module with any code that uses torch and has an attribute named
+            # `classes`.
             for name in (name for name, module in list(sys.modules.items()) if module is value):
                 return importlib.import_module, (name,)
         if kind is FunctionType or issubclass(kind, type):
@@ -133,7 +137,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return arrays.array_from, (block, array.dtype, dense.shape, back)
 
     def _tensor(self, tensor: Any) -> Any:
-        """By its storage, so that many views of one tensor still share it."""
+        """Pickles a tensor's storage once, so that its views still share memory in the worker."""
         storage = tensor.untyped_storage()
         key = (storage.data_ptr(), storage.nbytes())
         if key not in self._storages:
@@ -170,12 +174,12 @@ def _fault(value: Any) -> Exception | None:
 
 
 def _blame(path: str, value: Any, seen: set[int]) -> tuple[str, Any]:
-    """The innermost part of `value` that cannot be pickled."""
+    """Returns the path and the value of the innermost part of `value` that cannot be pickled."""
     seen.add(id(value))
     for step, part in parts(value):
         if id(part) not in seen and _fault(part):
             inner = _blame(path + step, part, seen)
-            # A part may fail only because it refers back to something that holds the culprit.
+            # A part may fail only because it refers back to an object that holds the real cause.
             if inner[1] is not part or not any(
                 id(it) in seen for _, it in parts(part) if _fault(it)
             ):
@@ -194,7 +198,7 @@ def _explain(named: dict[str, Any], error: Exception) -> _core.Error:
 
 
 class PickledDataset:
-    """Named values, pickled together with the settings of this process."""
+    """Pickles named values and this process's settings. `parts` is the segment's content."""
 
     def __init__(self, named: dict[str, Any]) -> None:
         settings = {
@@ -214,7 +218,8 @@ class PickledDataset:
                 pickler.dump(named)
             except Exception as error:
                 raise _explain(named, error) from error
-            # The classes and functions that travel whole, in an order that both sides then share.
+            # These classes and functions were pickled by value. The worker gets the same list, so a
+            # batch can refer to one by its place and the trainer gets its original back.
             self.by_value = pickler.by_value[:]
             pickler.dump(self.by_value)
         self.modules = [name for name, importable in pickler.modules.items() if importable]

@@ -79,7 +79,7 @@ class _Worker:
         try:
             self._fetcher = self._set_up(number)
         except Exception as error:
-            self._fetcher = error  # Each batch then fails with it, at its turn.
+            self._fetcher = error  # Every batch then fails with this error.
 
     def _set_up(self, number: int) -> Fetcher:
         named, self._by_value = pickled_dataset.unpack(self._link.dataset_fd())
@@ -87,7 +87,7 @@ class _Worker:
         seed, epoch, rank, workers, self._prefetch = named["setup"]
         key = (seed, epoch, number, rank, _core.SETUP_KIND)
         Seeder(None).seed(*key)
-        own_seed = _core.key_words(*key, 0)[2] >> 1  # What torch.initial_seed() now returns.
+        own_seed = _core.key_words(*key, 0)[2] >> 1  # torch.initial_seed() now returns this.
         set_worker_info(WorkerInfo(number, workers, own_seed, named["dataset"]))
         if named["worker_init_fn"] is not None:
             named["worker_init_fn"](number)
@@ -109,7 +109,7 @@ class _Worker:
                 doing = "setting up" if isinstance(fetcher, Exception) else fetcher.doing()
                 try:
                     indices, size = [], writer.write_failure(error, doing)
-                except Exception:  # Even that does not fit in the slot.
+                except Exception:  # Not even the exception fits in the slot.
                     link.fail(f"while {doing}: {error}".encode(errors="replace").decode())
                     continue
             sys.stdout.flush()
@@ -119,12 +119,13 @@ class _Worker:
 def _become_worker(request: _core.ForkRequest, coordinator: int) -> NoReturn:
     try:
         go_between = os.getpid()
-        # Orphaned at once, it becomes the child of the coordinator, a subreaper.
+        # The worker is forked by a short-lived process. When that exits, the worker becomes a child
+        # of the coordinator, which is a subreaper and can then supervise it.
         if os.fork() == 0:
             while os.getppid() == go_between:
                 time.sleep(0.0005)
             if HAVE_TORCH:
-                torch.set_num_threads(1)  # Again, since LLVM's OpenMP forgets it in a fork.
+                torch.set_num_threads(1)  # LLVM's OpenMP forgets this setting in a fork.
             link = _core.WorkerLink(request, coordinator)
             faulthandler.enable(link.stack_fd, all_threads=False)
             faulthandler.register(_core.STACK_SIGNAL, link.stack_fd, all_threads=False)
@@ -143,9 +144,11 @@ def main(*modules: str) -> None:
         torch.set_num_threads(1)
         collate.registry()[Tensor] = _stack_privately
     for module in modules:
-        with suppress(Exception):  # The worker meets the same error, and reports it.
+        with suppress(Exception):  # A worker will meet the same error and report it.
             importlib.import_module(module)
-    gc.freeze()  # The collector would otherwise write to, and so copy, every page of the imports.
+    # The collector would otherwise touch every imported object, and each worker would copy those
+    # pages.
+    gc.freeze()
     warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
     while (request := template.await_fork_request()) is not None:
         sys.stdout.flush()

@@ -13,12 +13,13 @@ from seedfeed import _core
 from seedfeed._torch import HAVE_TORCH, Generator, torch
 from seedfeed._worker.generators import find_generators
 
-# The key in force, as (seed, epoch, index, visit, kind), and its rng() once it has been asked for.
+# This holds the current key, as (seed, epoch, index, visit, kind), and the generator that rng()
+# made for that key, if it has been called.
 _current: list[Any] = [None, None]
 
 
 def rng() -> np.random.Generator:
-    """The NumPy generator of the sample being loaded, or within collate_fn of the batch.
+    """Returns the NumPy generator of the sample being loaded, or of the batch within collate_fn.
 
     Its draws depend only on the run seed, the epoch and the index. Outside a loader it is seeded
     from numpy.random, so a dataset that uses it can still be indexed by hand.
@@ -65,7 +66,7 @@ def _bits(bits: Any) -> _Handle:
 
 
 def _legacy(generator: Any) -> _Handle:
-    """A RandomState also keeps half of its last pair of normal draws, which must be forgotten."""
+    """Handles a RandomState. It caches a spare normal draw, which seeding must clear too."""
     bits = generator._bit_generator
     seed_bits = _bits(bits).seed
     first_word = -1
@@ -110,14 +111,14 @@ def _handle(generator: Any) -> _Handle:
 
 
 class Seeder:
-    """The three global generators, and those that `holder` holds."""
+    """Seeds the global generators of random, NumPy and torch, and those within `holder`."""
 
     def __init__(self, holder: Any) -> None:
         shared = [random._inst, np.random.mtrand._rand]
         self._shared = [
             _handle(it) for it in shared + ([torch.default_generator] if HAVE_TORCH else [])
         ]
-        # Keyed by where it is held, so that adding one generator does not move another's draws.
+        # Each held generator is keyed by its path, so adding one does not change another's draws.
         self._held = [
             (zlib.crc32(path.encode(errors="replace")) | 2, _handle(generator))
             for path, generator in find_generators(holder).items()
@@ -143,7 +144,7 @@ class Seeder:
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Puts the generators back as they were."""
+        """Restores the generators' states when the context ends."""
         states = self.save()
         try:
             yield
@@ -152,7 +153,7 @@ class Seeder:
 
 
 def _check_layouts() -> None:
-    """The states are written in place, so a release that moves them must not go unnoticed."""
+    """Checks that the generators keep their state where the extension module writes it."""
     python, legacy = random.Random(0), np.random.RandomState(0)
     _handle(python).seed(1)
     _handle(legacy).seed(1)

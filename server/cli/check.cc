@@ -11,7 +11,8 @@
 namespace seedfeed {
 namespace {
 
-// To one pixel: that takes all of each image, at any size.
+// Replaces an image source's transform with a resize to one pixel. That decodes all of each image,
+// and works for images of any size.
 void Shrink(proto::Source& source) {
   if (source.has_mix()) {
     for (proto::Source& part : *source.mutable_mix()->mutable_sources()) Shrink(part);
@@ -21,7 +22,8 @@ void Shrink(proto::Source& source) {
   }
 }
 
-// The dataset, a sample to a batch.
+// Builds a job that loads the dataset with one sample in each batch, so that each bad sample is
+// reported.
 proto::Job CheckingJob(const std::filesystem::path& path, uint32_t workers) {
   proto::Job job;
   if (std::filesystem::is_directory(path)) {

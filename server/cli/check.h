@@ -6,7 +6,7 @@
 
 namespace seedfeed {
 
-// `seedfeed check`, on a job's file or an image folder. Returns the exit status.
+// Runs `seedfeed check` on a job file or an image folder. Returns the exit status.
 int CheckDataset(const std::string& path, const LoaderOptions& options);
 
 }  // namespace seedfeed

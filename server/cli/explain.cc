@@ -15,7 +15,8 @@ std::string ClassOf(const proto::Catalog& catalog, int64_t label) {
   return name == number ? number : fmt::format("{} ({})", number, name);
 }
 
-// A label, or the start of a field of integers. Nothing for images and the like.
+// Formats a label, or the first values of an integer field. Returns an empty string for other
+// fields.
 std::string DescribeValue(const Replay& replay, const FieldSpec& field, const std::byte* value) {
   const size_t count = field.row_bytes / SizeOf(field.dtype);
   std::vector<std::string> parts;

@@ -30,10 +30,11 @@ proto::Job ReadJob(const std::filesystem::path& path) {
 
 void WriteAtomically(const std::filesystem::path& path, std::string_view text) {
   const std::filesystem::path target = std::filesystem::weakly_canonical(path);
-  // One name, so that kills leave at most one such file and the next write takes it away.
+  // The temporary file always has the same name. So kills leave at most one, and the next write
+  // reuses it.
   const std::string draft = target.native() + ".seedfeed-tmp";
   const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  errno = file ? ENOSPC : errno;  // A short write sets none.
+  errno = file ? ENOSPC : errno;  // A short write does not set errno.
   if (!file || write(file.get(), text.data(), text.size()) != std::ssize(text) ||
       fsync(file.get()) != 0 || rename(draft.c_str(), target.c_str()) != 0) {
     FailErrno("cannot write {}", path.native());

@@ -10,7 +10,7 @@ namespace seedfeed {
 
 std::string ReadText(const std::filesystem::path& path);
 
-// With its relative paths taken from its own folder.
+// Reads a job file. Its relative paths are resolved against the file's own folder.
 proto::Job ReadJob(const std::filesystem::path& path);
 
 // After a kill or a power cut at any instant, the file holds the old text or the new.

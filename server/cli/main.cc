@@ -107,7 +107,7 @@ int Main(int argc, char** argv) {
   preview->add_option("--output", sheet, "The PNG to write (default: preview.png)");
   preview->callback([&] { Preview(batch, sheet); });
 
-  // Seedfeed's own processes start each other with these. They are not part of the interface.
+  // Seedfeed starts its own helper processes with these hidden commands. They are not public.
   CLI::App* serve_one = app.add_subcommand("private")->group("");
   serve_one->add_option("--workers", daemon.workers);
   serve_one->add_option("--cache", daemon.cache_bytes);

@@ -21,7 +21,7 @@ class StatusCollector : public prometheus::Collectable {
     try {
       all = FetchStatuses(socket_);
     } catch (const Error&) {
-      all.Clear();  // seedfeed_daemons says so.
+      all.Clear();  // The metric seedfeed_daemons then shows 0.
     }
     std::vector<prometheus::MetricFamily> families;
     std::vector<prometheus::ClientMetric::Label> labels;

@@ -16,7 +16,8 @@ constexpr int kGap = 4;
 constexpr int kDot = 2;
 constexpr int kCaption = 7 * kDot;
 
-// Has the pipeline give what can be drawn. No draw changes.
+// Changes the transform so that its output is an image that DrawSample can read. No random draw
+// changes.
 void MakeViewable(proto::Source& source) {
   if (source.has_mix())
     std::ranges::for_each(*source.mutable_mix()->mutable_sources(), MakeViewable);
@@ -27,7 +28,7 @@ void MakeViewable(proto::Source& source) {
   }
 }
 
-// In digits of three dots by five, each an octal digit to a line.
+// Draws a number in a font of 3×5 dots. Each octal digit in kDigits is one line of dots.
 void DrawNumber(size_t number, const Image& strip) {
   constexpr std::array kDigits{075557, 026227, 071747, 071717, 055711,
                                074717, 074757, 071111, 075757, 075717};

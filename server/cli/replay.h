@@ -12,16 +12,16 @@ struct ReplayFlags {
   std::string job;
   uint64_t epoch = 0;
   uint64_t step = 0;
-  std::optional<uint64_t> position;  // In place of the step.
+  std::optional<uint64_t> position;  // If this is set, it is used in place of `step`.
   std::optional<uint32_t> rank;
 };
 
-// One batch, made in this process with no daemon, and an account of each row.
+// Makes one batch in this process, with no daemon, and records what happened to each row.
 class Replay : BatchFiller::Observer {
  public:
   struct Row {
-    uint64_t index;      // Of the sample that it holds.
-    std::string remark;  // Why it is not valid, if it is not.
+    uint64_t index;      // The sample that the row holds.
+    std::string remark;  // Why the row is invalid. It is empty for a valid row.
     std::string drawn;
     bool made;
   };
@@ -47,7 +47,7 @@ class Replay : BatchFiller::Observer {
   std::optional<std::string> batch_notes_;
 };
 
-// `seedfeed explain` and `seedfeed preview`.
+// These run `seedfeed explain` and `seedfeed preview`.
 void Explain(const ReplayFlags& flags);
 void Preview(const ReplayFlags& flags, const std::string& output);
 

@@ -25,8 +25,9 @@ void ThrowIfStopped() {
   if (stop_signal != 0) throw Stopped();
 }
 
-// A sum over the valid rows, so that it does not depend on where batches are cut, continues across
-// a resume, and adds up over the ranks. Each term includes the row's place, so order counts.
+// Returns the sum of the hashes of the batch's valid rows. A sum does not depend on where batches
+// are cut, can continue after a resume, and adds up over ranks. Each hash includes the row's
+// position, so the digest still depends on the order.
 uint64_t DigestOf(const Batch& batch, const proto::Job& job) {
   uint64_t sum = 0;
   for (size_t row = 0; row < batch.size(); ++row) {
@@ -44,7 +45,7 @@ uint64_t DigestOf(const Batch& batch, const proto::Job& job) {
   return sum;
 }
 
-// Returns the digest so far.
+// Restores the state in the file, if there is one, and returns the digest that it holds.
 uint64_t Resume(Loader& loader, const std::string& path) {
   if (path.empty() || !std::filesystem::exists(path)) return 0;
   const std::string text = ReadText(path);

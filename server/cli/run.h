@@ -13,7 +13,7 @@ struct RunFlags {
   std::string state;
 };
 
-// `seedfeed run`. Returns the exit status.
+// Runs `seedfeed run`, and returns the exit status.
 int RunJob(const RunFlags& flags, LoaderOptions options);
 
 }  // namespace seedfeed

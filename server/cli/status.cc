@@ -74,7 +74,7 @@ proto::Statuses FetchStatuses(const std::string& socket) {
     try {
       all.mutable_daemons()->Add(DaemonClient({.socket = name, .executable = {}}).Status(true));
     } catch (const Error&) {
-      if (!socket.empty()) throw;  // One that was only found may have ended since.
+      if (!socket.empty()) throw;  // A daemon that was found by listing may have ended since.
     }
   }
   return all;

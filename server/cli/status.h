@@ -13,10 +13,11 @@ struct StatusFlags {
   std::string prometheus;
 };
 
-// Of the daemon at `socket`, or if that is empty of all this user's on this machine.
+// Returns the status of the daemon at `socket`. If that is empty, it asks all of this user's
+// daemons on this machine.
 proto::Statuses FetchStatuses(const std::string& socket);
 
-// `seedfeed status`.
+// Runs `seedfeed status`.
 void ShowStatus(const StatusFlags& flags);
 
 // Answers Prometheus at "PORT" or "HOST:PORT" until the process is killed.

@@ -11,42 +11,46 @@
 
 namespace seedfeed {
 
-// The recent batches of jobs that are the same but for their seed, so that when several ask for one
-// batch, it is made once and copied to each. No client maps a shelf, and nobody waits for room on
-// it: a batch that finds none, or is asked for too late, is simply made again.
+// Holds the recent batches of jobs that differ at most in their seed. When several of those jobs
+// request the same batch, it is made once, here, and copied into each job's slot.
+//
+// No client maps this memory, and no job waits for room in it. If the cache is full, or a batch is
+// requested after it has been replaced, the batch is simply made again.
 class BatchCache {
  public:
   using Key = std::pair<uint64_t, uint64_t>;
   using Waiter = std::function<void()>;
 
-  // Its slot is not reused while anything but the shelf holds the entry.
+  // One cached batch. Its slot is not reused while anything but the cache holds the entry.
   struct Entry {
-    // Ends the making, and calls the waiters. They should look for the batch again.
+    // Records whether the batch was made, and calls the waiters, which should then look it up
+    // again.
     void Settle(bool succeeded);
 
     Key key;
     uint32_t slot;
     uint64_t serial;
-    size_t wanted_by;  // The jobs that are yet to ask for it.
+    size_t wanted_by;  // The number of jobs that have not yet requested this batch.
     enum { kMaking, kReady, kLost } state = kMaking;
     std::vector<std::weak_ptr<Waiter>> waiters = {};
   };
 
-  // Its slots count in `bytes_in_use`, which all batch_caches share.
+  // The cache adds its memory to `bytes_in_use`, which is the total for all of the daemon's caches.
   BatchCache(uint64_t slot_bytes, uint64_t& bytes_in_use);
   BatchCache(const BatchCache&) = delete;
   ~BatchCache() { bytes_in_use_ -= entries_.size() * slot_bytes_; }
 
   const SharedFd& segment() const { return segment_; }
 
-  // A member's seed is unknown until it has asked for a batch.
+  // A job joins with no seed, and again with its seed at each request.
   void Join(const void* member, std::optional<uint64_t> seed) { seeds_[member] = seed; }
   void Leave(const void* member) { seeds_.erase(member); }
   bool shared() const { return seeds_.size() > 1; }
 
-  // Null if the batch is neither here nor on its way.
+  // Returns the entry of a batch that is ready or being made, or null.
   std::shared_ptr<Entry> Find(const Key& key);
-  // Null if no other member has this seed, or there is no room.
+  // Adds an entry for a batch that the caller will make. Returns null if no other member has this
+  // seed, or if there is no room.
   std::shared_ptr<Entry> Start(const Key& key, uint64_t seed);
 
  private:
@@ -57,10 +61,11 @@ class BatchCache {
   uint64_t& bytes_in_use_;
   SharedFd segment_;
   std::map<const void*, std::optional<uint64_t>> seeds_;
-  std::vector<std::shared_ptr<Entry>> entries_;  // By slot.
+  std::vector<std::shared_ptr<Entry>> entries_;  // Indexed by slot.
   uint64_t started_ = 0;
 };
 
+// A daemon's batch caches, one for each group of identical jobs.
 class BatchCaches {
  public:
   std::shared_ptr<BatchCache> For(const std::string& job, uint64_t slot_bytes);

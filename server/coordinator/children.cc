@@ -47,7 +47,7 @@ bool Children::Reap() {
     const pid_t pid = info.si_pid;
     if (pid == 0) return true;
     const auto watched = watched_.extract(pid);
-    if (!watched.empty()) kill(-pid, SIGKILL);  // Whatever it started goes with it.
+    if (!watched.empty()) kill(-pid, SIGKILL);  // This kills any process that the child started.
     int status = 0;
     waitpid(pid, &status, 0);
     if (watched.empty()) continue;

@@ -11,8 +11,9 @@
 
 namespace seedfeed {
 
-// Reaps every descendant that comes to this process, as a subreaper. Only it calls wait, so a pid
-// that it has not yet reaped cannot have been reused, and is safe to signal.
+// Reaps the coordinator's children. It makes the process a subreaper, so orphaned descendants
+// become its children too. Nothing else calls wait, so a pid that has not been reaped here cannot
+// have been reused, and is safe to signal.
 class Children {
  public:
   using OnExit = std::function<void(int wait_status)>;
@@ -36,10 +37,12 @@ class Children {
   };
 
   explicit Children(EventLoop& loop);
-  // Gives the killed a moment to be reaped, since a container's init may never do it.
+  // Waits briefly to reap the children that have been killed, since a container's init may never do
+  // it.
   ~Children();
 
-  // Null if `pid` is not, or is no longer, a child. `on_exit` may destroy the Child.
+  // Starts watching a child. Returns null if `pid` is not a child of this process. `on_exit` may
+  // destroy the Child.
   std::unique_ptr<Child> Adopt(pid_t pid, OnExit on_exit);
 
  private:
@@ -50,7 +53,7 @@ class Children {
   EventLoop::Subscription on_signal_;
 };
 
-// Starts this very executable, even if its file has since been replaced.
+// Starts another copy of the running executable, even if its file has since been replaced.
 pid_t SpawnSelf(const std::string& role, Fds fds);
 
 }  // namespace seedfeed

@@ -55,7 +55,8 @@ void NotifyReady() {
   }
 }
 
-// What every daemon has, in the order in which it must be built.
+// The parts that shared and private daemons have in common. The members are declared in the order
+// in which they must be built.
 class Core {
  public:
   Core(const DaemonOptions& options, std::string socket)
@@ -85,7 +86,7 @@ class Core {
     const uint64_t id = next_id_++;
     sessions_.try_emplace(id, daemon_, std::move(client), status_only, [this, id, on_end] {
       sessions_.erase(id);
-      pool_.Dispatch();  // The job may have been holding its turn.
+      pool_.Dispatch();  // Other jobs may have been waiting behind this one.
       on_end();
     });
   }
@@ -120,7 +121,8 @@ class Core {
                           [this](bool all_jobs) { return Status(all_jobs); }};
   std::map<uint64_t, Session> sessions_;
   uint64_t next_id_ = 0;
-  // Containers that share a network can have the same pids.
+  // The name has a random part, because containers that share a network namespace can have equal
+  // pids.
   Listener status_listener_{
       fmt::format("{}{}{}-{:x}", '\0', StatusSocketPrefix(), getpid(), std::random_device()())};
   EventLoop::Subscription accepting_status_ = Accept(status_listener_, true);
@@ -141,7 +143,8 @@ void ServeShared(const std::filesystem::path& socket, const DaemonOptions& optio
 
 void ServePrivate(const DaemonOptions& options) {
   PrepareProcess(spdlog::level::warn);
-  // A job scheduler signals every process of a job, and the trainer may want to finish its step.
+  // A scheduler such as Slurm sends these to every process of a job. The daemon ignores them, so
+  // that the trainer can finish its step.
   for (const int signal : {SIGINT, SIGHUP, SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
   Fd socket = PassedFd(0);
   Core core(options, "");

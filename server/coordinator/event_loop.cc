@@ -28,7 +28,7 @@ struct Watch : std::enable_shared_from_this<Watch<Object, Wait>> {
 
   void Arm() {
     wait(*object, [weak = this->weak_from_this()](const boost::system::error_code& error, auto...) {
-      EventLoop::Callback callback;  // A copy, since it may end its own subscription.
+      EventLoop::Callback callback;  // It is copied, since it may end its own subscription.
       if (const auto self = weak.lock(); self && !error) callback = self->callback;
       if (!callback) return;
       callback();
@@ -55,7 +55,8 @@ constexpr auto kPlainWait = [](auto& object, auto handler) {
   object.async_wait(std::move(handler));
 };
 
-// Releasing, unlike closing, takes the descriptor out of epoll even while a peer holds a copy.
+// A descriptor that Asio watches but does not own. release() removes it from epoll, which closing
+// it would not do while another process holds a copy.
 struct Borrowed : Descriptor {
   Borrowed(asio::io_context& io, int fd, Fd copy) : Descriptor(io, fd), copy(std::move(copy)) {}
   ~Borrowed() { release(); }
@@ -81,7 +82,7 @@ EventLoop::Subscription EventLoop::OnReadable(int fd, Callback callback) {
 }
 
 EventLoop::Subscription EventLoop::OnWritable(int fd, Callback callback) {
-  // Epoll takes a descriptor once, and this one is being read too.
+  // epoll accepts each descriptor only once, and this one is already watched for reading.
   Fd copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
   if (!copy) FailErrno("cannot watch a socket");
   const int number = copy.get();

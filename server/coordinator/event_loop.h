@@ -7,17 +7,19 @@
 
 namespace seedfeed {
 
-// The coordinator's one thread. Boost.Asio stays behind this header.
+// The event loop of the coordinator's only thread. It wraps Boost.Asio, which no other file
+// includes.
 class EventLoop {
  public:
   using Callback = std::function<void()>;
-  // Once it is reset its callback never runs again. The callback itself may reset it.
+  // A callback stays registered while its Subscription lives. The callback may reset its own
+  // subscription.
   using Subscription = std::shared_ptr<void>;
 
   EventLoop();
   ~EventLoop();
 
-  // Runs `callback` for as long as `fd` is ready. The descriptor must outlive the subscription.
+  // These run `callback` whenever `fd` is ready. The descriptor must outlive the subscription.
   [[nodiscard]] Subscription OnReadable(int fd, Callback callback);
   [[nodiscard]] Subscription OnWritable(int fd, Callback callback);
   [[nodiscard]] Subscription OnSignal(std::initializer_list<int> signals, Callback callback);

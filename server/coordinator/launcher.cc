@@ -56,7 +56,7 @@ std::optional<pid_t> TemplateLauncher::Launch(uint32_t number, Fds fds) {
 
 void TemplateLauncher::Overdue(std::chrono::nanoseconds waited) {
   using namespace std::chrono_literals;
-  // Imports from a cold network file system take long, and forks do not.
+  // Imports from a cold network file system can take minutes, but a fork should be quick.
   if (!process_ || waited <= (imported_ ? 2s : 300s)) return;
   overdue_ = true;
   process_->Signal(SIGKILL);

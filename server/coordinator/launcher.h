@@ -9,23 +9,26 @@
 
 namespace seedfeed {
 
-// How a pool's workers come to be.
+// Starts the worker processes of a pool.
 class Launcher {
  public:
   virtual ~Launcher() = default;
 
-  // Returns the worker's pid, or nothing if the worker will say it on its socket.
+  // Starts a worker with these descriptors. Returns its pid, or nothing if the worker will report
+  // the pid itself in a WorkerHello.
   virtual std::optional<pid_t> Launch(uint32_t number, Fds fds) = 0;
 
-  // Launches have gone unanswered for `waited`, in a job whose timeout has passed.
+  // Called on each tick while a launch has gone unanswered for longer than the job's timeout.
   virtual void Overdue(std::chrono::nanoseconds /*waited*/) {}
+  // Called when a worker's WorkerHello arrives.
   virtual void Answered() {}
-  // So many launches in a row may come to nothing before a job is told.
+  // The pool's jobs fail after this many launches in a row have failed.
   virtual int tries() const { return 3; }
-  // Why the last launch came to nothing, if it is known.
+  // Says why the last launch failed.
   virtual std::string fault() const { return "it ended at once"; }
 };
 
+// Starts each worker as a new copy of the daemon's executable.
 class NativeLauncher : public Launcher {
  public:
   // `cache` may be null.
@@ -40,18 +43,21 @@ class NativeLauncher : public Launcher {
   SharedFd cache_;
 };
 
-// Has workers forked by a Python process that did the imports once. It restarts that at need.
+// Has workers forked by the template, a Python process that has imported the dataset's modules. It
+// restarts the template if that dies.
 class TemplateLauncher : public Launcher {
  public:
   TemplateLauncher(EventLoop& loop, Children& children, const proto::PythonCommand& command,
                    SharedFd out, SharedFd err);
 
+  // Returns whether the template was started with this command, and so can be reused.
   bool Runs(const proto::PythonCommand& command) const;
 
   std::optional<pid_t> Launch(uint32_t number, Fds fds) override;
   void Overdue(std::chrono::nanoseconds waited) override;
   void Answered() override { imported_ = true; }
-  // Imports take seconds, so kills from outside often fall within them and say nothing of the job.
+  // Imports take seconds, so a kill from outside often lands during them. That is no sign of a
+  // fault in the job, so more tries are allowed.
   int tries() const override { return killed_from_outside_ ? 20 : Launcher::tries(); }
   std::string fault() const override { return fault_.empty() ? Launcher::fault() : fault_; }
 

@@ -19,7 +19,8 @@ Listener::Listener(std::filesystem::path path) : path_(std::move(path)), socket_
     }
     return;
   }
-  // Held until we listen, so that of two daemons that start together one sees the other.
+  // The folder stays locked until this daemon listens, so that if two start together, one sees the
+  // other.
   const Fd folder(
       open(std::filesystem::absolute(path_).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
   for (int tries = 0; folder && tries < 100 && flock(folder.get(), LOCK_EX | LOCK_NB) != 0;

@@ -8,19 +8,20 @@
 
 namespace seedfeed {
 
-// A socket file that only its owner can open. It is removed with this object.
+// Listens on a socket file that only its owner can open. The destructor removes the file.
 class Listener {
  public:
-  // Takes over a socket that a dead daemon left; refuses a live one, and any other file.
-  // A path that starts with a zero byte is an abstract name, which anyone can open.
+  // Replaces a socket file that a dead daemon left behind. Throws if a live daemon is using the
+  // path, or if it is another kind of file. A path that starts with a zero byte names an abstract
+  // socket, which any user can open.
   explicit Listener(std::filesystem::path path);
   Listener(const Listener&) = delete;
   ~Listener();
 
   int fd() const { return socket_.get(); }
 
-  // The next client, if there is one. When descriptors have run out it is accepted on a spare, and
-  // `starved` is set: the caller must refuse it at once.
+  // Returns the next client, or an empty Fd. If the process has run out of descriptors, a spare one
+  // is used and `starved` is set. The caller must then refuse the client at once.
   Fd Accept(bool& starved);
 
  private:

@@ -9,7 +9,8 @@ Peer::Peer(EventLoop& loop, Fd socket, Reader reader, OnEnd on_end)
       wire_(std::move(socket)),
       reader_(std::move(reader)),
       on_end_(std::move(on_end)) {
-  // One message for each turn of the loop, so that a flood cannot starve the others.
+  // Only one message is read per turn of the loop, so that a flood from one peer cannot starve the
+  // others.
   reading_ = loop.OnReadable(wire_.fd(), [this] { Guard([this] { reader_(wire_); }); });
 }
 

@@ -11,11 +11,11 @@ namespace seedfeed {
 // The coordinator's end of a socket, driven by the event loop.
 class Peer {
  public:
-  // Takes a message from the wire, if one has come. If it throws, the peer ends.
-  // It must not destroy the peer.
+  // Called when the socket is readable, to receive one message. If it throws, the connection ends.
+  // It must not destroy the Peer.
   using Reader = std::function<void(Wire&)>;
-  // Called once, with the fault, or with nothing if the other end just went. It may destroy the
-  // peer.
+  // Called once when the connection ends. `fault` is empty if the other end simply closed it. The
+  // callback may destroy the Peer.
   using OnEnd = std::function<void(const std::string& fault)>;
 
   Peer(EventLoop& loop, Fd socket, Reader reader, OnEnd on_end);

@@ -1,4 +1,4 @@
-// What a daemon says of a client's job.
+// Builds the status of one job.
 #pragma once
 
 #include <string>
@@ -8,7 +8,8 @@
 
 namespace seedfeed {
 
-// The work done for one connection, over all its jobs.
+// The work that has been done for one connection. It adds up over all the jobs that the connection
+// has opened.
 struct JobStats {
   std::string source;  // Empty for a Python dataset.
   TaskStats tasks;
@@ -17,7 +18,7 @@ struct JobStats {
   uint64_t prefetch_bytes = 0;
 };
 
-// Completes a status that already has its workers, verdict included.
+// Fills in the counts, the rates and the verdict. `status` must already list the job's workers.
 void Report(const JobStats& job_stats, const TrainerStatus& trainer, uint32_t cores,
             proto::JobStatus& status);
 

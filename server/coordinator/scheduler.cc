@@ -8,13 +8,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Long enough to hide the cost of dispatch, short enough that a batch spreads over the workers.
+// A task should be long enough to hide the cost of dispatch, and short enough to spread a batch
+// over the workers.
 constexpr Duration kTaskLength = 8ms;
 constexpr uint32_t kFirstTaskRows = 4;
-// A worker has a second task queued, and more of short ones, so that it never waits for us.
+// A worker may hold two tasks, so that it never waits for the coordinator. If its tasks are shorter
+// than this, it may hold kMaxTasksPerWorker.
 constexpr Duration kShortTask = 500us;
 // Unpickling a dataset may take longer than the timeout that suits its samples.
 constexpr Duration kSetupGrace = 30s;
+// The timeout for a task whose job has been removed.
 constexpr Duration kOrphanTimeout = 2s;
 
 template <typename T>
@@ -108,7 +111,8 @@ void Scheduler::Lose(WorkerId worker, uint32_t row, const std::string& error) {
     Batch* batch = Find(task.job, task.batch);
     if (batch == nullptr) continue;
     --batch->running;
-    // Counted for each row, so that unrelated kills in one batch do not add up to an error.
+    // Deaths are counted for each row, so that unrelated kills in one batch do not add up to an
+    // error.
     const uint64_t place = row != kNoRow ? row : uint64_t{kNoRow} + task.first_row;
     if (&task == &tasks.front() && ++batch->deaths[place] >= kMaxDeaths) {
       Record(*batch, task.first_row, {.outcome = Outcome::kFailed, .error = error});

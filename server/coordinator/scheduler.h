@@ -33,17 +33,19 @@ class Scheduler {
  public:
   static constexpr int kMaxDeaths = 3;
   static constexpr size_t kMaxTasksPerWorker = 8;
-  static constexpr uint32_t kMaxTaskRows = 256;  // Of a job that can be split.
+  // The most rows in a task, for a job whose batches can be split.
+  static constexpr uint32_t kMaxTaskRows = 256;
 
   struct JobOptions {
     bool splittable = true;   // Whether several workers may fill one batch.
-    Duration timeout{};       // Zero: never.
-    uint32_t least_rows = 1;  // That it is worth starting a task for.
+    Duration timeout{};       // Zero means that a stalled worker is never killed.
+    uint32_t least_rows = 1;  // The fewest rows that are worth a task.
   };
   enum class Work {
+    // The batch is loaded from the source.
     kMake,
-    kHold,  // Another job is making the batch, and none of it is assigned meanwhile.
-    kCopy,  // It says nothing of what the job's rows cost.
+    kHold,  // Another job is making the batch, so none of its rows are assigned yet.
+    kCopy,  // The batch is copied from the batch cache. Its time does not count as row cost.
   };
   struct Task {
     uint64_t id;
@@ -69,7 +71,8 @@ class Scheduler {
     bool succeeded;
   };
   struct Stall {
-    // kSuspect comes one tick before either of the others, to give time for a stack dump.
+    // kSuspect comes one tick before kKill or kReport, so that the worker has time to write its
+    // stack.
     enum Verdict { kSuspect, kKill, kReport };
     WorkerId worker;
     Verdict verdict;
@@ -83,22 +86,25 @@ class Scheduler {
   void RemoveJob(JobId job);
   void Submit(JobId job, BatchId batch, uint32_t rows, bool urgent);
   void Cancel(JobId job, BatchId batch);
-  // Only while none of the batch has been assigned.
+  // Call this only while none of the batch's rows have been assigned.
   void SetWork(JobId job, BatchId batch, Work work);
 
   void AddWorker(WorkerId worker);
-  // The worker's oldest task, or null.
+  // Returns the worker's oldest task, which is the one that it is working on, or null.
   const Task* Current(WorkerId worker) const;
-  // Requires Current(worker).
+  // Reports that the worker has ended its current task. It must have one.
   void Finish(WorkerId worker, Result result, Duration busy);
-  // The worker is dead and reaped; `row` is where it was in its current task, or kNoRow. Its tasks
-  // are redone, unless kMaxDeaths have died there: then the batch fails with `error`.
+  // Reports that a worker has died and been reaped. `row` is the row that it was making, or kNoRow.
+  // Its tasks are assigned again, unless kMaxDeaths workers have now died at that row. In that case
+  // the batch fails with `error`.
   void Lose(WorkerId worker, uint32_t row, const std::string& error);
 
-  // `status` reads a worker's WorkerStatus; a change in it is progress.
+  // Advances time, and returns the workers that have stalled. `status` reads a worker's
+  // WorkerStatus, and any change in that counts as progress.
   std::vector<Stall> Tick(Duration elapsed, const std::function<uint64_t(WorkerId)>& status);
 
-  // A batch whose last task has ended. Unlike its delivery, this does not wait for its turn.
+  // Returns a batch whose last task has ended. Unlike Deliver, this does not wait for earlier
+  // batches.
   std::optional<Completion> Complete();
   std::optional<Task> Assign();
   std::optional<Delivery> Deliver();
@@ -112,10 +118,12 @@ class Scheduler {
   };
   struct Batch {
     BatchId id;
-    std::vector<Rows> waiting;  // The next is last.
+    std::vector<Rows> waiting;  // The rows that are not yet assigned. They are taken from the back.
     uint32_t running = 0;
     Result result = {};
-    uint32_t failed_row = kNoRow;  // The lowest failure is the one reported, whatever the timing.
+    // The failure in the lowest row is the one reported, so that the error does not depend on
+    // timing.
+    uint32_t failed_row = kNoRow;
     std::map<uint64_t, int> deaths = {};
     Work work = Work::kMake;
     bool completed = false;
@@ -125,7 +133,7 @@ class Scheduler {
   struct JobQueue {
     JobOptions options;
     std::list<Batch> batches;
-    Duration row_cost{};  // A running mean; zero until measured.
+    Duration row_cost{};  // A running mean of the time for one row. It is zero until measured.
   };
   struct Worker {
     std::deque<Task> tasks;
@@ -134,7 +142,7 @@ class Scheduler {
     int stall_notices = 0;
   };
 
-  // The job's batch, or null if the job is gone.
+  // Returns the job's batch, or null if either is gone.
   Batch* Find(JobId job, BatchId batch);
   static void Record(Batch& batch, uint32_t first_row, Result result);
   static uint32_t TaskRows(const JobQueue& job, const Batch& batch);

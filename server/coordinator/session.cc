@@ -41,7 +41,8 @@ void Session::Greet(const proto::Hello& hello, const Fds& fds) {
   CheckCompatible(hello, OwnHello());
   greeted_ = true;
   if (!fds.empty()) {
-    // A child that the trainer forked may hold the socket open after the trainer has died.
+    // The trainer's pidfd is watched too, because a child that it forked may keep the socket open
+    // after it has died.
     trainer_ = fds[0];
     trainer_exit_ = loop_.OnReadable(trainer_->get(), [this] { End(""); });
   }

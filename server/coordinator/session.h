@@ -8,7 +8,8 @@
 
 namespace seedfeed {
 
-// One client's connection, and all that ends with it.
+// One client's connection. It owns everything that ends when the client goes: its scan, its job,
+// and the template and workers of a Python job.
 class Session {
  public:
   struct Daemon {
@@ -16,16 +17,16 @@ class Session {
     Children& children;
     WorkerPool& native_pool;
     uint32_t cores;
-    // The status of the daemon, with the jobs of all its sessions if asked.
+    // Returns the daemon's status, including the jobs of all its sessions if `all_jobs` is set.
     std::function<proto::Status(bool all_jobs)> status;
   };
 
-  // An status_only may only ask for the status. `on_end` runs from the loop, and should destroy the
-  // session.
+  // A `status_only` client may ask for nothing but the status. The event loop calls `on_end` when
+  // the session is over, and it should destroy the session.
   Session(Daemon& daemon, Fd socket, bool status_only, EventLoop::Callback on_end);
   Session(const Session&) = delete;
 
-  // Adds this session's job, if it has one.
+  // Adds this session's job to `status`, if it has one.
   void Report(proto::Status& status) const;
 
  private:
@@ -34,7 +35,7 @@ class Session {
   void StartScan(const proto::Source& source, int tries);
   void Open(const proto::Open& open, Fds fds);
   void SendStatus(bool all_jobs);
-  // Tells the client the fault, if there is one.
+  // Ends the session. If `fault` is not empty, it is first sent to the client.
   void End(const std::string& fault);
 
   Daemon& daemon_;

@@ -13,7 +13,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Time is counted in ticks, so a job that is suspended succeeded does not wake up to a timeout.
+// Timeouts count ticks and not clock time. So if all of a job's processes are suspended together,
+// they do not time out when they resume.
 constexpr Duration kTick = 50ms;
 
 SharedFd MakeStackFile() {
@@ -96,7 +97,8 @@ void WorkerPool::Launch(WorkerId id) {
         },
         [this, id](const std::string& /*fault*/) {
           if (!workers_[id].process->child) return LaunchFailed(id, "");
-          // It is usually dying already, and then this leaves its status as it is.
+          // The worker is usually dying already, and then this signal does not change its exit
+          // status.
           workers_[id].process->child->Signal(SIGKILL);
         });
     if (const std::optional<pid_t> pid = launcher_.Launch(id, std::move(fds))) Register(id, *pid);
@@ -116,7 +118,8 @@ void WorkerPool::Register(WorkerId id, pid_t pid) {
   process.born = Clock::now();
   workers_[id].failed_launches = 0;
   scheduler_.AddWorker(id);
-  // A pool with one job is often that job's own, and its workers set up before their first task.
+  // A Python job has a pool of its own. Attaching the job now lets a worker set up before its first
+  // task.
   if (delegates_.size() == 1) AttachJob(process, delegates_.begin()->first);
 }
 
@@ -134,7 +137,8 @@ void WorkerPool::LaunchFailed(WorkerId id, const std::string& fault) {
 void WorkerPool::Relaunch(WorkerId id) {
   Worker& worker = workers_[id];
   worker.process.reset();
-  // At once, unless it keeps dying with nothing done: then ever more slowly, up to 2.56 s.
+  // A worker is restarted at once, unless it keeps dying before it has done anything. Then the
+  // delay doubles each time, up to 2.56 s.
   const int excess = std::min(worker.early_deaths - Scheduler::kMaxDeaths, 8);
   const Duration delay = excess > 0 ? 10ms * (1 << excess) : worker.failed_launches * 20ms;
   worker.relaunch = loop_.After(delay, [this, id] {
@@ -237,7 +241,7 @@ std::string WorkerPool::DescribeActivity(WorkerId id) const {
 }
 
 void WorkerPool::OnWorkerExit(WorkerId id, int wait_status) {
-  Collect(id);  // What it finished before it died stands.
+  Collect(id);  // Tasks that the worker finished before it died still count.
   Worker& worker = workers_[id];
   const Process& process = *worker.process;
   const std::string death =

@@ -14,22 +14,26 @@
 
 namespace seedfeed {
 
-// Keeps a number of workers alive, and carries out a Scheduler's decisions on them.
+// Keeps a fixed number of workers alive, and sends them the tasks that its Scheduler assigns.
 class WorkerPool {
  public:
-  // A job, as the pool sees it. No method may throw, or call Dispatch.
+  // The pool calls these methods on each of its jobs. None of them may throw or call Dispatch.
   class JobDelegate {
    public:
     virtual ~JobDelegate() = default;
-    // What a worker needs before its first task.
+    // Fills in the message that a worker gets before its first task of this job, and returns the
+    // descriptors for it.
     virtual Fds AttachJob(proto::AddJob& message) const = 0;
-    // Completes a record that has its rows, and lists the samples that follow it. What it returns
-    // is held until the task has ended or its worker is reaped, even if the job goes first.
+    // Fills in the rest of a task's record, whose rows are already set, and lists the samples that
+    // follow it. The pool keeps the returned object until the task ends or its worker is reaped,
+    // even if the job is removed first.
     virtual std::shared_ptr<void> Describe(BatchId batch, TaskRecord& record,
                                            std::vector<Sample>& samples) = 0;
-    // For messages. `row` may be any number.
+    // Names a row's sample for a message. If `row` is out of range, it names the batch.
     virtual std::string Name(BatchId batch, uint32_t row) const = 0;
+    // Called as soon as a batch's last task has ended.
     virtual void Complete(BatchId batch, bool succeeded) = 0;
+    // Called when a finished batch's turn has come.
     virtual void Deliver(BatchId batch, const Scheduler::Result& result) = 0;
     virtual void AddStats(const TaskStats& stats) = 0;
     virtual void Abort(const std::string& fault) = 0;
@@ -43,7 +47,7 @@ class WorkerPool {
   JobId Add(JobDelegate& delegate, Scheduler::JobOptions options);
   void Remove(JobId job);
 
-  // Call Dispatch after submitting or cancelling.
+  // Dispatch carries out the scheduler's decisions. Call it after submitting or cancelling a batch.
   Scheduler& scheduler() { return scheduler_; }
   void Dispatch();
 
@@ -61,32 +65,35 @@ class WorkerPool {
     std::unique_ptr<Children::Child> child = {};  // Null until its pid is known.
     EventLoop::Subscription listening = {};
     std::set<JobId> jobs = {};
-    std::deque<std::shared_ptr<void>> held = {};  // For each of its tasks.
-    std::string verdict = {};                     // Why we killed it, if we did.
+    std::deque<std::shared_ptr<void>> held = {};  // What Describe returned for each of its tasks.
+    std::string verdict = {};                     // Why the pool killed the process, if it did.
     Duration awaited = {};
     Clock::time_point born = Clock::now();
     bool served = false;
   };
   struct Worker {
     std::unique_ptr<Process> process;
-    int early_deaths = 0;  // In a row.
+    int early_deaths = 0;  // Consecutive deaths soon after starting.
     int failed_launches = 0;
     EventLoop::Subscription relaunch;
   };
 
   void Launch(WorkerId id);
+  // Adds a worker to the scheduler, once its pid is known.
   void Register(WorkerId id, pid_t pid);
   void LaunchFailed(WorkerId id, const std::string& fault);
   void Relaunch(WorkerId id);
   void Send(const Scheduler::Task& task);
   void AttachJob(Process& process, JobId job);
+  // Reads a worker's answers to its tasks.
   void Collect(WorkerId id);
   void Kill(WorkerId id, const std::string& verdict);
   void OnWorkerExit(WorkerId id, int wait_status);
   void Tick();
-  // Where the worker stands in its current task, or kNoRow.
+  // Returns the row that the worker is making, or kNoRow.
   uint32_t RowOf(WorkerId id) const;
-  // " on sample 7 (cat/7.jpg)", and the worker's stack on the lines after, if it wrote one.
+  // Returns text such as " on sample 7 (cat/7.jpg)", followed by the worker's stack if it wrote
+  // one.
   std::string DescribeActivity(WorkerId id) const;
 
   EventLoop& loop_;

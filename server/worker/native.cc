@@ -51,13 +51,14 @@ class NativeWorker : BatchFiller::Observer {
   void Working(uint32_t row) override { link_.Working(row); }
   void RecordRow(uint32_t row, uint64_t index) override { link_.RecordRow(filling_, row, index); }
 
-  // Returns the batch's size.
+  // Makes the task's rows, and returns the size of the whole batch in bytes.
   uint64_t Do(const WorkerLink::Task& task) {
     const TaskRecord& record = task.record;
     BatchFiller& filler = FillerOf(*task.job);
     const uint64_t bytes = filler.dataset().layout().Bytes(record.batch_rows);
     std::byte* slot = link_.Slot(bytes).data();
-    // The shelf's copy comes first, since a client may write to its own at any time.
+    // A shared batch is made in the batch cache and copied to the client's slot. The other way
+    // round would be unsafe, since a client may write to its slot at any time.
     filling_ = record.sharing == Sharing::kAlone ? slot : link_.BatchCacheSlot(bytes).data();
     link_.trace().Lap(kHandOverStage);
     for (const Sample& sample : task.to_read_ahead) {

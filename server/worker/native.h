@@ -1,13 +1,14 @@
-// The processes that the coordinator starts for native work. Each returns when the coordinator has
-// no more use for it.
+// The entry points of the processes that the coordinator starts for native work.
 #pragma once
 
 namespace seedfeed {
 
-// The cache's descriptor comes after the worker's own.
+// Makes tasks until the coordinator goes. With `with_cache`, the image cache's descriptor follows
+// the worker's own descriptors.
 void RunNativeWorker(bool with_cache);
 
-// Scans one source, so that the coordinator never waits for a file system.
+// Scans one source and returns. It runs as a process of its own so that the coordinator never waits
+// for a file system.
 void RunScanner();
 
 }  // namespace seedfeed

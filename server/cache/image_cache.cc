@@ -11,7 +11,8 @@
 namespace seedfeed {
 namespace {
 
-// A record takes at least twice what earns the table a slot, so the table is never half full.
+// The table has one slot for every kBytesPerSlot of the budget, and a record takes at least twice
+// that. So the table is never more than half full.
 constexpr uint64_t kBytesPerSlot = 512;
 
 }  // namespace
@@ -33,7 +34,8 @@ ImageCache::Name::Name(const InputFile& file, uint64_t offset, bool exif) {
   const XXH128_hash_t hash = XXH3_128bits(facts.data(), sizeof facts);
   low = hash.low64;
   high = hash.high64;
-  // Times move in ticks of the kernel's clock, and on some file systems in steps of two seconds.
+  // A file's timestamps advance only once per kernel tick, and on some file systems only every two
+  // seconds.
   const auto age = std::chrono::system_clock::now().time_since_epoch() - since_1970(it.st_ctim);
   settled = std::chrono::abs(age) > (it.st_ctim.tv_nsec != 0 ? 50ms : 2050ms);
 }
@@ -73,14 +75,15 @@ std::optional<Image> ImageCache::Find(const Name& name) const {
 }
 
 void ImageCache::Insert(const Name& name, const Image& image, Arena& arena) {
-  if (Find(name)) return;  // Another worker was decoding it too.
+  if (Find(name)) return;  // Another worker has added it meanwhile.
   const uint64_t room = RoomFor(image.size());
   uint64_t offset = used();
   do {
     if (offset + room > budget()) return;
   } while (!header().used.compare_exchange_weak(offset, offset + room));
 
-  // Written through the descriptor, so that a shortage of memory is an error and not a signal.
+  // The record is written through the descriptor and not the mapping, so that a shortage of memory
+  // gives an error and not a SIGBUS.
   const bool dense = image.stride == static_cast<ptrdiff_t>(image.row_bytes());
   Record record{name.low, name.high, image.size()};
   std::array<std::byte, Arena::kSlack> slack{};

@@ -1,10 +1,12 @@
-// Decoded images in one segment that all of a daemon's workers share:
+// The cache of decoded images. It is one segment that all of a daemon's workers share:
 //
 //   | Header | uint64 table[slots] | records, each a Record and its pixels |
 //
-// It only fills: under a shuffle no image is likelier to come next than another, so replacing one
-// could gain nothing. A writer takes its room, writes the record, and then publishes it by putting
-// its offset in the table. A worker killed before that loses the room, and nothing else.
+// The cache never evicts. Under a shuffle every image is equally likely to come next, so replacing
+// one would gain nothing.
+//
+// A writer reserves space, writes the record, and then publishes it by putting its offset in the
+// table. If a worker is killed before publishing, only the reserved space is lost.
 #pragma once
 
 #include <atomic>
@@ -18,23 +20,24 @@ namespace seedfeed {
 
 class ImageCache {
  public:
-  // Names one version of one stored image.
+  // The key of one stored image. It changes when the file does.
   struct Name {
     Name(const InputFile& file, uint64_t offset, bool exif);
 
     uint64_t low;
     uint64_t high;
-    // The file is old enough that another change to it would show in its times.
+    // True if the file last changed long enough ago that another change would give it a new
+    // timestamp. Only such files may be cached.
     bool settled;
   };
 
   static SharedFd Create(uint64_t budget);
   explicit ImageCache(SharedFd segment);
 
-  // The pixels must not be changed.
+  // Returns a view of the cached pixels, which the caller must not change.
   std::optional<Image> Find(const Name& name) const;
   bool HasRoom(Size size) const;
-  // Of three channels. Does nothing if there is no room.
+  // Adds an image, which must have three channels. Does nothing if there is no room.
   void Insert(const Name& name, const Image& image, Arena& arena);
 
   uint64_t budget() const { return mapping_.size(); }

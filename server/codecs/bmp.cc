@@ -8,7 +8,7 @@
 namespace seedfeed {
 namespace {
 
-// Windows and OS/2 bitmaps: palettes, bit fields and run lengths. Alpha is ignored.
+// Decodes Windows and OS/2 bitmaps, with palettes, bit fields or run lengths. Alpha is ignored.
 class BmpCodec : public Codec {
  public:
   Header Open(Bytes file, Arena& arena) override {
@@ -72,7 +72,8 @@ class BmpCodec : public Codec {
     for (uint32_t i = 0; i < colours; ++i) {
       std::ranges::reverse_copy(Part(offset + i * entry_bytes, 3), palette_[i].begin());
     }
-    if (start_ == offset) start_ += colours * entry_bytes;  // Some writers forget the palette.
+    // Some writers' offset leaves out the palette.
+    if (start_ == offset) start_ += colours * entry_bytes;
   }
 
   void ConvertRow(const uint8_t* in, uint64_t bits, uint64_t left, int width, uint8_t* out) const {
@@ -93,7 +94,7 @@ class BmpCodec : public Codec {
     }
   }
 
-  // One palette index to a byte. What the runs skip is index 0.
+  // Expands run-length data to one palette index per byte. Pixels that the runs skip get index 0.
   Bytes ExpandRuns() const {
     const std::span<uint8_t> indices =
         arena_->Make<uint8_t>(size_t{1} * size_.height * size_.width);

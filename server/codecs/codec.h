@@ -10,20 +10,21 @@ namespace seedfeed {
 
 using Bytes = std::span<const uint8_t>;
 
-// Decodes one format to RGB, a file at a time. Nothing of one file may affect the next.
-// Both methods throw BadSample on a damaged file.
+// Decodes one image format to RGB. A codec is reused for many files, and no file may affect how the
+// next is decoded. Open and Decode throw BadSample if the file is damaged.
 class Codec {
  public:
   struct Header {
-    Size size;   // As stored.
-    Bytes exif;  // From the TIFF header on; empty if there is none.
+    Size size;   // The size as stored, before any EXIF rotation.
+    Bytes exif;  // The EXIF data, starting at its TIFF header. It is empty if there is none.
   };
 
   virtual ~Codec() = default;
-  // `file` and `arena` must last until Decode has returned.
+  // Reads the header. `file` and `arena` must last until Decode has returned.
   virtual Header Open(Bytes file, Arena& arena) = 0;
   virtual Image Decode(const Box& box) = 0;
-  // False if the decode has had to get over a fault, so that another crop might not agree with it.
+  // Returns false if the last decode had to recover from damage. Decoding another crop might then
+  // give different pixels.
   virtual bool clean() const { return true; }
 };
 

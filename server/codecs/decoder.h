@@ -7,10 +7,11 @@
 
 namespace seedfeed {
 
-// An image file, told by its content, as an upright RGB lazy_image. Reused from file to file.
+// Presents an image file as upright RGB pixels. It detects the format from the file's content. One
+// decoder is reused for many files.
 class Decoder : public LazyImage {
  public:
-  // Reads the header. Throws BadSample if this is no image that can be decoded.
+  // Reads the header. Throws BadSample if the file is not an image in a supported format.
   void Open(Bytes file, bool use_exif, Arena& arena);
 
   Size size() const override { return orientation_.Upright(stored_); }

@@ -15,7 +15,8 @@ namespace {
 
 constexpr std::array<uint8_t, 2> kEndOfImage{0xFF, JPEG_EOI};
 
-// Adobe's inverted CMYK, by Pillow's formula. In place: each pixel shrinks from 4 bytes to 3.
+// Converts Adobe's inverted CMYK to RGB by Pillow's formula. It works in place, and each pixel
+// shrinks from 4 bytes to 3.
 void CmykToRgb(uint8_t* row, size_t pixels) {
   for (size_t x = 0; x < pixels; ++x) {
     const int white = row[4 * x + 3];
@@ -25,8 +26,8 @@ void CmykToRgb(uint8_t* row, size_t pixels) {
   }
 }
 
-// libjpeg's callbacks throw through its frames, which is safe because they own nothing: all their
-// memory is the arena's.
+// Our callbacks throw C++ exceptions through libjpeg's frames. That is safe because those frames
+// own nothing: all of libjpeg's memory is in the arena.
 class JpegCodec : public Codec {
  public:
   JpegCodec() {
@@ -49,7 +50,7 @@ class JpegCodec : public Codec {
 
   Header Open(Bytes file, Arena& arena) override {
     jpeg_abort_decompress(&decoder_);
-    // libjpeg would lend the previous file's tables to one that lacks them.
+    // Without this, libjpeg would use the previous file's tables for a file that lacks its own.
     std::ranges::fill(decoder_.quant_tbl_ptrs, nullptr);
     std::ranges::fill(decoder_.dc_huff_tbl_ptrs, nullptr);
     std::ranges::fill(decoder_.ac_huff_tbl_ptrs, nullptr);
@@ -76,12 +77,13 @@ class JpegCodec : public Codec {
     const bool cmyk = decoder_.num_components == 4;
     decoder_.out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
     decoder_.dct_method = JDCT_ISLOW;
-    decoder_.do_block_smoothing = FALSE;  // It differs between releases of libjpeg-turbo.
+    decoder_.do_block_smoothing = FALSE;  // Smoothing differs between releases of libjpeg-turbo.
     jpeg_start_decompress(&decoder_);
     if (source_.ran_out) Truncated();  // A progressive file has been read whole by now.
 
-    // Chroma is interpolated from its neighbours, so a crop's edge needs a margin to match the
-    // whole image's pixels. Eight also keeps the crop wide enough for the same interpolation.
+    // Chroma is interpolated from neighbouring samples, so a crop needs a margin for its edge to
+    // match the whole image. A margin of eight also keeps the crop wide enough that libjpeg uses
+    // the same interpolation as for the whole image.
     const int margin = decoder_.max_h_samp_factor > 1 ? 8 : 0;
     JDIMENSION left = std::max(box.left - margin, 0);
     JDIMENSION width =
@@ -110,7 +112,7 @@ class JpegCodec : public Codec {
     bool ran_out;
   };
 
-  // So that a truncated file fails whichever part of it the crop needs.
+  // Reads the rest of the file, so that a truncated file fails whichever part of it the crop needs.
   void ReadToTheEnd(size_t row_bytes) {
     JSAMPROW row = arena_->Make<JSAMPLE>(row_bytes).data();
     while (decoder_.output_scanline < decoder_.output_height) {

@@ -11,7 +11,8 @@ void* AllocateObject(j_common_ptr decoder, int /*pool*/, size_t bytes) {
   return ArenaOf(decoder).Allocate(bytes);
 }
 
-// Zeroed, so that what a damaged file leaves unwritten does not depend on the file before it.
+// The memory is zeroed, so that pixels which a damaged file leaves unwritten do not depend on the
+// previous file.
 template <typename T>
 T** AllocateRows(j_common_ptr decoder, int /*pool*/, JDIMENSION columns, JDIMENSION rows) {
   // libjpeg-turbo's vector code expects each row to be aligned and padded to 64 bytes.

@@ -10,8 +10,8 @@
 
 namespace seedfeed {
 
-// Makes `decoder` take all further memory from the Arena that its client_data points to, where
-// libjpeg would call malloc some dozen times for each image.
+// Makes `decoder` take all further memory from the Arena that its client_data points to. Without
+// this, libjpeg calls malloc about a dozen times for each image.
 void AllocateFromArena(jpeg_decompress_struct& decoder);
 
 }  // namespace seedfeed

@@ -6,7 +6,7 @@
 namespace seedfeed {
 namespace {
 
-// Tag 274 of the first directory of a TIFF structure, or 0.
+// Returns the orientation, which is tag 274 in the first directory of the TIFF structure, or 0.
 uint64_t OrientationTag(Bytes tiff) {
   if (tiff.size() < 8) return 0;
   const bool big_endian = tiff[0] == 'M';
@@ -53,7 +53,7 @@ Image Orientation::Turn(const Image& stored, Arena& arena) const {
   ptrdiff_t down = mirror_y_ ? -stored.stride : stored.stride;
   if (transposed_) std::swap(across, down);
   const Image upright = Image::Make(Upright(stored.size()), 3, arena);
-  // In strips, so that a transposed read stays within the cache.
+  // The copy works in strips, so that reading a transposed image stays within the CPU's cache.
   constexpr int kStrip = 64;
   for (int left = 0; left < upright.width; left += kStrip) {
     const int right = std::min(left + kStrip, upright.width);

@@ -4,7 +4,7 @@
 
 namespace seedfeed {
 
-// How stored pixels become upright: mirror the stored image, then swap its axes.
+// An EXIF orientation. The stored image is made upright by mirroring it and then swapping its axes.
 class Orientation {
  public:
   Orientation() = default;
@@ -14,7 +14,7 @@ class Orientation {
   Size Upright(Size stored) const {
     return transposed_ ? Size{stored.width, stored.height} : stored;
   }
-  // The stored pixels that an upright box shows.
+  // Maps a box in the upright image to the same pixels in the stored image.
   Box Stored(const Box& upright, Size stored) const;
   Image Turn(const Image& stored, Arena& arena) const;
 

@@ -6,7 +6,8 @@
 namespace seedfeed {
 namespace {
 
-// libpng's state lives in the arena and is abandoned with it, so callbacks may throw through it.
+// libpng's state is allocated in the arena and needs no cleanup, so our callbacks may throw through
+// it.
 class PngCodec : public Codec {
  public:
   Header Open(Bytes file, Arena& arena) override {
@@ -23,7 +24,8 @@ class PngCodec : public Codec {
     info_ = png_create_info_struct(png_);
     png_set_read_fn(png_, &unread_, ReadBytes);
     png_set_user_limits(png_, kMaxSide, kMaxSide);
-    // Only the pixels and eXIf matter; compressed text and profiles can inflate without bound.
+    // Only the pixels and the eXIf chunk are read. Compressed text and profiles could expand
+    // without limit.
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT,
                                 reinterpret_cast<png_const_bytep>("eXIf"), 1);

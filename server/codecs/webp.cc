@@ -7,7 +7,7 @@
 namespace seedfeed {
 namespace {
 
-// Of an animation it gives the first frame, on black.
+// For an animation, this codec gives the first frame on a black background.
 class WebpCodec : public Codec {
  public:
   Header Open(Bytes file, Arena& arena) override {
@@ -31,7 +31,7 @@ class WebpCodec : public Codec {
     return {size_, exif};
   }
 
-  // Whole, since libwebp's own cropping changes the chroma at the edges.
+  // The whole image is decoded, because libwebp's own cropping changes the chroma at the edges.
   Image Decode(const Box& box) override {
     const Image image = Image::Make(size_, 3, *arena_);
     if (place_.size() != size_) std::memset(image.data, 0, image.stride * image.height);

@@ -28,7 +28,7 @@ void ReadCsv(std::string_view text, char delimiter,
   csv_set_space_func(&parser, [](unsigned char /*byte*/) { return 0; });
   csv_set_blk_size(&parser, 1 << 16);
 
-  // A line at a time, since libcsv does not count them.
+  // The text is parsed a line at a time, because libcsv does not count lines.
   for (uint64_t line = 1, first_line = 1; !text.empty(); ++line) {
     size_t bytes = std::min(text.find_first_of("\r\n"), text.size() - 1) + 1;
     if (text.substr(bytes - 1).starts_with("\r\n")) ++bytes;

@@ -7,8 +7,8 @@
 
 namespace seedfeed {
 
-// Gives `on_row` each row that is not blank, until it returns false. Nothing is trimmed. An error,
-// also one from `on_row`, names the line.
+// Calls `on_row` with the cells of each row that is not blank, until it returns false. Cells are
+// not trimmed. Any error, including one from `on_row`, is thrown with the line's number.
 void ReadCsv(std::string_view text, char delimiter,
              const std::function<bool(std::span<const std::string>)>& on_row);
 

@@ -43,7 +43,7 @@ class Literals {
       const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), shape.emplace_back());
       if (error != std::errc() || shape.back() < 0 || shape.size() > 64) FailHeader();
       rest_.remove_prefix(end - rest_.begin());
-      Skip("L");  // From Python 2.
+      Skip("L");  // Python 2 wrote this suffix.
     }
     return shape;
   }
@@ -52,7 +52,7 @@ class Literals {
   std::string_view rest_;
 };
 
-// Of a description such as "<f4".
+// Parses a NumPy type description such as "<f4".
 DType DTypeOf(std::string_view description) {
   if (description.size() < 2) FailHeader();
   if (description[1] == 'O') Fail("it holds Python objects, which cannot be read without pickle");

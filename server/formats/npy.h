@@ -1,4 +1,4 @@
-// The header of a file that numpy.save wrote, in any of its three versions.
+// Parses the header of an .npy file, in any of the format's three versions.
 #pragma once
 
 #include <cstdint>
@@ -17,14 +17,14 @@ struct NpyHeader {
   bool big_endian = false;
   bool fortran_order = false;
   std::vector<int64_t> shape;
-  uint64_t offset = 0;  // Of the values.
+  uint64_t offset = 0;  // Where the values start in the file.
 };
 
-// `head` is the start of a file of `file_bytes`. Throws unless the whole array is there and
-// numeric.
+// `head` holds the first bytes of a file whose size is `file_bytes`. Throws unless the array is
+// numeric and the file is long enough to hold it.
 NpyHeader ParseNpy(std::string_view head, uint64_t file_bytes);
 
-// Turns big-endian values into this machine's.
+// Converts big-endian values to this machine's byte order, in place.
 void SwapBytes(std::byte* values, uint64_t bytes, DType dtype);
 
 }  // namespace seedfeed

@@ -13,8 +13,9 @@ namespace {
 
 constexpr uint64_t kBlock = 512;
 
-// Zeros end an archive, and several archives may lie end to end. But a download that was given its
-// full size and then cut off is zeros too, and padding and headers never take this much.
+// Throws if there is a long run of zeros. Short runs are normal: zeros end each archive, and a file
+// may hold several archives. But padding and headers never take 64 KiB, and an interrupted download
+// that was preallocated does look like that.
 void CheckGap(uint64_t from, uint64_t to) {
   if (to > from + (64 << 10)) Fail("it is damaged: from byte {} to {} it holds nothing", from, to);
 }
@@ -41,7 +42,8 @@ std::vector<TarMember> ListTar(const InputFile& file) {
   std::map<std::string, size_t> places;
   uint64_t end = 0;
   archive_entry* entry = nullptr;
-  // A warning is about a name that is not in the locale's encoding, and the bytes are all we want.
+  // libarchive warns about names that are not in the locale's encoding. Only their bytes are needed
+  // here.
   for (int status = 0; (status = archive_read_next_header(tar, &entry)) != ARCHIVE_EOF;) {
     const bool read = status == ARCHIVE_OK || status == ARCHIVE_WARN;
     const char* name = read ? archive_entry_pathname(entry) : nullptr;

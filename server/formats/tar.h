@@ -9,12 +9,12 @@ namespace seedfeed {
 
 struct TarMember {
   std::string name;
-  uint64_t offset;  // Of its bytes in the archive.
+  uint64_t offset;  // Where the member's content starts in the archive.
   uint64_t bytes;
   bool readable;  // False for a symbolic link, a sparse file or a device.
 };
 
-// All but the folders. Throws if the archive is compressed, damaged or cut short.
+// Lists every member except folders. Throws if the archive is compressed, damaged or truncated.
 std::vector<TarMember> ListTar(const InputFile& file);
 
 }  // namespace seedfeed

@@ -20,7 +20,7 @@ void Arena::Reset() {
   constexpr size_t kMostKept = (size_t{256} << 20) / sizeof(Line);
   overflow_.clear();
   if (used_ > capacity_ && used_ <= kMostKept) {
-    // If memory is short the next sample may still fit, so this must not fail it.
+    // A failure to grow is not an error, because the next sample may be smaller.
     block_.reset(new (std::nothrow) Line[2 * used_]);
     capacity_ = block_ ? 2 * used_ : 0;
   }

@@ -7,13 +7,14 @@
 
 namespace seedfeed {
 
-// Scratch memory for one sample. It grows to the largest sample's need and then allocates nothing.
+// Scratch memory for one sample. Once it has grown to fit the largest sample, it calls no
+// allocator.
 class Arena {
  public:
   // Vector code may read or write this far past the end of any allocation.
   static constexpr size_t kSlack = 64;
 
-  // Uninitialised, aligned to 64 bytes, and valid until Reset.
+  // Returns uninitialised memory that is aligned to 64 bytes and valid until Reset.
   void* Allocate(size_t bytes);
 
   template <typename T>
@@ -28,7 +29,7 @@ class Arena {
   using Block = std::unique_ptr<Line[]>;  // NOLINT(*-avoid-c-arrays)
 
   Block block_;
-  size_t capacity_ = 0;  // In lines, as is used_.
+  size_t capacity_ = 0;  // capacity_ and used_ count Lines.
   size_t used_ = 0;
   std::vector<Block> overflow_;
 };

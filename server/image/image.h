@@ -7,7 +7,8 @@
 
 namespace seedfeed {
 
-// No side of an image, stored or made by an op, may be longer: sums of sides then fit in an int.
+// The longest side that an image may have, as stored or after an op. It keeps sums of sides within
+// an int.
 inline constexpr int kMaxSide = 1 << 24;
 
 struct Size {
@@ -36,7 +37,7 @@ struct Image {
   int channels = 0;
   ptrdiff_t stride = 0;  // Bytes from one row to the next.
 
-  // Throws BadSample past the limit on pixels.
+  // Allocates an uninitialised image. Throws BadSample if its size is past a limit.
   static Image Make(Size size, int channels, Arena& arena);
 
   Size size() const { return {height, width}; }
@@ -52,15 +53,16 @@ struct Image {
 // Throws BadSample if the size is empty or past a limit.
 void CheckSize(int64_t height, int64_t width);
 
-// An image whose pixels are produced only when asked for, and only the part asked for.
+// An image whose pixels are produced on demand, and only for the part that is requested.
 class LazyImage {
  public:
   virtual ~LazyImage() = default;
   virtual Size size() const = 0;
   virtual int channels() const = 0;
-  // Equals that crop of the whole. At most once; the caller may change the pixels.
+  // Returns exactly the pixels that the whole image has in `box`. The caller may change them. Call
+  // Read or Peek at most once.
   virtual Image Read(const Box& box) = 0;
-  // In place of Read, for a caller that will not change the pixels.
+  // Like Read, but the caller must not change the pixels. That saves a copy for a cached image.
   virtual Image Peek(const Box& box) { return Read(box); }
 };
 

@@ -21,7 +21,8 @@ void InterpolateFromLevel(const Image& image, int level, double factor, Arena& a
   }
 }
 
-// Calls `visit(channel, level)` on every level. It must be cheap: this is the hot loop.
+// Calls `visit(channel, level)` for every level in the image. This is a hot loop, so `visit` must
+// be cheap.
 template <typename Visit>
 void EachLevel(const Image& image, const Visit& visit) {
   const bool rgb = image.channels == 3;
@@ -35,8 +36,8 @@ void EachLevel(const Image& image, const Visit& visit) {
   }
 }
 
-// Maps each channel through the table that `fit(histogram, lowest, highest, table)` makes from the
-// identity. A flat channel stays.
+// Maps each channel through a lookup table. The table starts as the identity, and `fit(histogram,
+// lowest, highest, table)` changes it. A channel that has only one level is left unchanged.
 template <typename Fit>
 void MapByHistogram(const Image& image, const Fit& fit) {
   std::array<Counts, 3> counts{};
@@ -53,7 +54,7 @@ void MapByHistogram(const Image& image, const Fit& fit) {
   EachLevel(image, [&](int channel, uint8_t& level) { level = tables[channel][level]; });
 }
 
-// In runs of a fixed length, which the compiler turns into vector code.
+// The loop works in runs of a fixed length, which the compiler turns into vector code.
 template <typename Map>
 void MapLevels(const Image& image, Map map) {
   constexpr size_t kRun = 32;

@@ -1,4 +1,5 @@
-// Changes of colour, in place, on images of one or three channels. The arithmetic is Pillow's.
+// Colour adjustments. They work in place on images of one or three channels, with Pillow's
+// arithmetic.
 #pragma once
 
 #include "server/image/image.h"

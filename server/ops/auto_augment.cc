@@ -1,4 +1,5 @@
-// RandAugment and TrivialAugmentWide: one list of changes, at two strengths.
+// RandAugment and TrivialAugmentWide. They choose from the same fourteen changes, at different
+// strengths.
 #include <numbers>
 
 #include "common/base/fail.h"
@@ -12,17 +13,17 @@ namespace {
 
 class AutoAugment : public Op {
  public:
-  // What the highest bin means.
+  // The size of each change at the highest magnitude.
   struct Strength {
     double shear;
-    double pixels;         // Of translation,
-    double share_of_side;  // plus this much of the side.
+    double pixels;         // A translation is this many pixels,
+    double share_of_side;  // plus this share of the image's side.
     double degrees;
     double factor;
     int bits_lost;
   };
 
-  // With no `magnitude`, each change draws its own.
+  // If `magnitude` is unset, each change draws a magnitude of its own.
   template <typename Spec>
   AutoAugment(const Spec& spec, Strength strength, int changes, std::optional<int> magnitude)
       : strength_(strength),
@@ -111,7 +112,8 @@ class AutoAugment : public Op {
       case kPosterize:
         return Posterize(image, static_cast<int>(amount));
       case kSolarize:
-        return Solarize(image, 255 * amount - 1e-9);  // A whole threshold may have rounded up.
+        // Rounding may have pushed a whole-number threshold slightly up.
+        return Solarize(image, 255 * amount - 1e-9);
       case kAutoContrast:
         return AutoContrast(image);
       case kEqualize:
@@ -121,7 +123,7 @@ class AutoAugment : public Op {
 
   Strength strength_;
   int changes_;
-  int magnitude_;  // Negative: drawn.
+  int magnitude_;  // Negative if each change draws its own.
   int bins_;
   Filter::Kernel kernel_;
   Fill fill_;

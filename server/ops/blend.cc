@@ -1,4 +1,4 @@
-// MixUp and CutMix. They only draw a Blend; Pipeline::Mix carries it out.
+// MixUp and CutMix. These ops only draw a Blend for the batch, and Pipeline::BlendRows applies it.
 #include <algorithm>
 #include <cmath>
 

@@ -8,28 +8,31 @@
 
 namespace seedfeed {
 
-// A box to be overwritten once the pixels have become floats. It lives in the arena.
+// A box that RandomErasing overwrites after the pixels have been converted to floats. Erasures form
+// a linked list in the arena.
 struct Erasure {
   Box box;
   PerChannel value;
-  std::optional<Draws> noise;  // In place of `value`.
-  bool normalized;             // Whether Normalize came before it.
+  std::optional<Draws> noise;  // If this is set, normal noise is written in place of `value`.
+  // True if Normalize came before the erasing, so that the value is already normalised.
+  bool normalized;
   Erasure* next = nullptr;
 };
 
-// How each row of a batch takes in the row before it.
+// Says how MixUp or CutMix combines each row of a batch with the row before it.
 struct Blend {
-  float share = 1;              // The row's own.
-  std::optional<Box> box = {};  // What is taken whole. Unset: all is mixed by `share`.
+  float share = 1;  // The weight of the row's own image and label.
+  // CutMix copies this box from the other row. If it is unset, all pixels are blended by `share`.
+  std::optional<Box> box = {};
 };
 
-// The image that ops work on. Crops, one resize and flips are only noted until pixels are needed,
-// so that just the part that shows is decoded and filtered. The bytes are those of doing each in
-// turn.
+// The image that ops work on. Crops, one resize and flips are only recorded until an op needs
+// pixels. Then just the part that remains visible is decoded and resampled. The result has the same
+// bytes as doing each operation in turn.
 class Canvas {
  public:
   Canvas(LazyImage& lazy_image, Arena& arena, Trace& trace);
-  // For the ops that draw once for a batch, and see no pixels.
+  // Makes a canvas with no pixels, for MixUp and CutMix, which only draw a Blend.
   Canvas(Size size, Trace& trace);
 
   Size size() const { return shown_.size(); }
@@ -42,8 +45,10 @@ class Canvas {
   void FlipAcross();
   void FlipDown();
 
-  // The pixels as they now stand, which the caller may change.
+  // Carries out the recorded operations and returns the pixels, which the caller may change in
+  // place.
   const Image& Pixels();
+  // Makes `image` the canvas's pixels. It must be allocated in arena().
   void Replace(const Image& image);
 
   void Erase(const Erasure& erasure);
@@ -54,14 +59,15 @@ class Canvas {
  private:
   void StartOver(Size size);
 
-  LazyImage* lazy_image_ = nullptr;  // Null once image_ has taken its place.
+  LazyImage* lazy_image_ = nullptr;  // Null once the pixels have been read into image_.
   Image image_;
   int channels_ = 0;
   Arena* arena_ = nullptr;
   Trace* trace_;
   Erasure* erasures_ = nullptr;
 
-  // What is noted: crop to `source_`, resize to `resized_`, crop to `shown_`, flip.
+  // The recorded operations, in this order: crop to `source_`, resize to `resized_`, crop to
+  // `shown_`, and flip.
   Box source_;
   Size resized_;
   Filter filter_;

@@ -1,4 +1,4 @@
-// RandomApply and RandomChoice: ops that hold ops.
+// RandomApply and RandomChoice, which are the ops that hold other ops.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -9,8 +9,9 @@
 namespace seedfeed {
 namespace {
 
-// An op that may be skipped cannot decide the batch's type, and all that are held together draw
-// either for each sample or for the batch.
+// Describes one of the held ops, and enforces two rules. An op that may be skipped cannot change
+// the batch's type or layout. And the held ops must either all blend rows or all work on single
+// samples; `blends` remembers which.
 void DescribeBranch(const KeyedOp& keyed, Output& output, std::optional<bool>& blends) {
   const Output before = output;
   keyed.op->Describe(output);

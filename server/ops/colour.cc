@@ -8,7 +8,8 @@
 namespace seedfeed {
 namespace {
 
-// One number is the spread on either side of `centre`.
+// Reads one of ColorJitter's ranges. One number is the spread on either side of `centre`, and no
+// number means no change.
 Range ParseJitter(const char* name, google::protobuf::RepeatedField<double> given, double centre,
                   Range allowed) {
   if (given.size() == 1) {

@@ -27,7 +27,8 @@ HWY_INLINE Reals Real(Levels levels) { return hn::ConvertTo(kReal, hn::PromoteTo
 HWY_INLINE Reals RealAt(const uint8_t* in) { return Real(hn::LoadU(kLevel, in)); }
 HWY_INLINE Levels Cut(Reals value) { return hn::DemoteTo(kLevel, hn::ConvertTo(kWhole, value)); }
 
-// Has `store(i, to)` make each vector of `width`-byte items, the last one through a buffer.
+// Calls `store(i, to)` to write each vector of `width`-byte items. A last partial vector is written
+// to a buffer and copied, so nothing is written past the end.
 template <typename Store>
 HWY_INLINE void EachVector(size_t count, size_t width, uint8_t* out, const Store& store) {
   size_t i = 0;
@@ -58,8 +59,8 @@ void GreyPixels(const uint8_t* in, size_t pixels, uint8_t* out) {
   });
 }
 
-// One channel of a colour, given its hue in sixths of a circle from where that channel starts to
-// fall.
+// Computes one RGB channel from a hue. `at` is the hue in sixths of a circle, measured from the
+// point where this channel starts to fall from `top`.
 HWY_INLINE Levels Channel(Reals at, Reals top, Reals range) {
   const Reals k = hn::Sub(at, hn::Mul(Real(6), hn::Floor(hn::Div(at, Real(6)))));
   const Reals drop = hn::Max(hn::Min(hn::Min(k, hn::Sub(Real(4), k)), Real(1)), Real(0));

@@ -1,4 +1,4 @@
-// RandomCrop, CenterCrop and Pad: windows that may reach past the image's edges.
+// RandomCrop, CenterCrop and Pad. Each cuts out a window, which may reach past the image's edges.
 #include <algorithm>
 #include <array>
 
@@ -28,7 +28,7 @@ struct Padding {
   int bottom = 0;
 };
 
-// What lies outside an image.
+// Cuts windows out of an image, and fills any part outside the image by the padding mode.
 class Border {
  public:
   Border() = default;
@@ -78,7 +78,7 @@ class Border {
  private:
   enum Mode { kConstant, kEdge, kReflect, kSymmetric };
 
-  // The place in [0, size) that stands in for `at`, or -1 for the fill.
+  // Maps a coordinate to the one in [0, size) whose pixel it takes, or to -1 for the fill colour.
   int Inside(int at, int size) const {
     if (at >= 0 && at < size) return at;
     if (mode_ == kConstant) return -1;
@@ -106,7 +106,7 @@ class RandomCrop : public Op {
   }
 
   void Apply(Canvas& canvas, Draws& draws) const override {
-    // How far the crop can move; negative if it does not fit.
+    // These say how far the crop can move, and are negative if it does not fit.
     const int down = canvas.size().height + padding_.top + padding_.bottom - size_.height;
     const int across = canvas.size().width + padding_.left + padding_.right - size_.width;
     if (!pad_if_needed_ && (down < 0 || across < 0)) {
@@ -115,7 +115,7 @@ class RandomCrop : public Op {
           "resize it first, or set pad_if_needed",
           size_.height, size_.width, size_.height + down, size_.width + across);
     }
-    // What is lacking is padded on both sides, as torchvision does.
+    // If the image is too small, the shortfall is padded on both sides, as torchvision does.
     const int top = draws.UpTo(std::abs(down)) + std::min(down, 0) - padding_.top;
     const int left = draws.UpTo(std::abs(across)) + std::min(across, 0) - padding_.left;
     const Box box{top, left, size_.height, size_.width};

@@ -4,7 +4,7 @@
 
 namespace seedfeed {
 
-// Carries out the canvas's erasures on the floats that WriteOutput made of it.
+// Applies the canvas's erasures to `values`, the floats that WriteOutput made from its pixels.
 void EraseFloats(const Canvas& canvas, const Output& output, float* values);
 
 }  // namespace seedfeed

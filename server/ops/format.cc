@@ -1,5 +1,5 @@
-// Normalize, ToDtype and ChannelsLast. They only describe the output: the work is done as the
-// pixels are written to the slot.
+// Normalize, ToDtype and ChannelsLast. These ops only change the Output's description. WriteOutput
+// does the work as it writes the pixels to the slot.
 #include <cmath>
 
 #include "common/base/dtypes.h"

@@ -14,7 +14,8 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Splits `pixels` interleaved ones into planes that lie `plane` bytes apart.
+// Splits `pixels` interleaved pixels into one plane for each channel. The planes are `plane` bytes
+// apart.
 void Split(const uint8_t* in, size_t channels, size_t pixels, uint8_t* out, size_t plane) {
   const hn::ScalableTag<uint8_t> d;
   const size_t lanes = hn::Lanes(d);
@@ -99,14 +100,15 @@ void WriteInterleaved(const Image& image, const Output& output, std::byte* out) 
   }
 }
 
-// Drops the low kBits of a magnitude, to the nearest and halves to even.
+// Shifts a magnitude right by kBits, rounding to the nearest value and halves to even.
 template <int kBits, typename D>
 HWY_INLINE hn::Vec<D> RoundAway(D d, hn::Vec<D> bits) {
   const auto odd = hn::And(hn::ShiftRight<kBits>(bits), hn::Set(d, 1));
   return hn::ShiftRight<kBits>(hn::Add(hn::Add(bits, odd), hn::Set(d, (1 << (kBits - 1)) - 1)));
 }
 
-// In integers, since Highway's own conversions truncate on some targets. No input is a NaN.
+// Converts to float16, or to bfloat16 if `brain` is set. It uses integer arithmetic, because
+// Highway's own conversions truncate on some targets. The input has no NaNs.
 void ToHalves(const float* in, size_t count, bool brain, uint16_t* out) {
   EachFloat(count, [=](auto d, size_t i) HWY_ATTR {
     const hn::RebindToSigned<decltype(d)> whole;
@@ -118,7 +120,8 @@ void ToHalves(const float* in, size_t count, bool brain, uint16_t* out) {
     auto half = RoundAway<16>(whole, bits);
     if (!brain) {
       const auto normal = RoundAway<13>(whole, hn::Sub(bits, hn::Set(whole, 112 << 23)));
-      // Adding a half leaves a subnormal's rounded digits at the bottom of the sum.
+      // For a result that is subnormal, adding 0.5 moves its rounded digits into the low bits of
+      // the sum.
       const auto small = hn::Sub(hn::BitCast(whole, hn::Add(hn::Abs(value), hn::Set(d, 0.5F))),
                                  hn::Set(whole, 126 << 23));
       half = hn::IfThenElse(hn::Lt(bits, hn::Set(whole, 113 << 23)), small,

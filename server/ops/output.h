@@ -12,13 +12,13 @@ namespace seedfeed {
 inline constexpr int kMaxChannels = 4;
 using PerChannel = std::array<float, kMaxChannels>;
 
-// x * scale + bias, rounded after each step.
+// Stands for x * scale + bias. The product is rounded before the sum, with no fused multiply-add.
 struct Rescale {
   PerChannel scale{1, 1, 1, 1};
   PerChannel bias{};
 };
 
-// What a pipeline delivers.
+// Describes the images that a pipeline delivers.
 struct Output {
   Size size;
   int channels = 3;
@@ -27,13 +27,13 @@ struct Output {
   Rescale from_levels = {};
   double levels_per_unit = 255;
   std::optional<Rescale> normalize = {};
-  // The length of a soft label, if rows are mixed. Until an op sets it, the source's classes.
+  // The length of a blended label. It is the source's number of classes unless an op sets it.
   uint64_t classes = 0;
   bool blended = false;
 
   bool floating() const { return dtype != DType::kUint8; }
   size_t values() const { return size_t{1} * channels * size.height * size.width; }
-  // Which of the values is that of a pixel's channel.
+  // Returns the index, among the output's values, of one channel of one pixel.
   size_t Place(int channel, int y, int x) const {
     const size_t pixel = size_t{1} * y * size.width + x;
     return channels_last ? pixel * channels + channel
@@ -41,15 +41,17 @@ struct Output {
   }
 };
 
-// None of these writes a byte more than it is asked for: the next row is another worker's.
+// None of these functions writes past the end of its output, since another worker may be filling
+// the next row.
 
-// As uint8, or as float32 for any floating output.
+// Writes an image in the output's layout: as uint8, or as float32 if the output has any floating
+// type.
 void WriteOutput(const Image& image, const Output& output, std::byte* out);
 
-// To float32, float16 or bfloat16, rounding to the nearest and halves to even.
+// Converts to float32, float16 or bfloat16. It rounds to the nearest value, and halves to even.
 void ConvertFloats(const float* in, size_t count, DType dtype, std::byte* out);
 
-// out = other * (1 - share) + own * share. `out` may be either.
+// Computes out = other * (1 - share) + own * share. `out` may be `own` or `other`.
 void BlendFloats(const float* own, const float* other, float share, size_t count, float* out);
 
 }  // namespace seedfeed

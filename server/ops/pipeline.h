@@ -9,22 +9,24 @@ namespace seedfeed {
 // A job's ops, checked and ready to run.
 class Pipeline {
  public:
-  // `first` is the size of the dataset's first image, which settles the output's if no op does.
-  // Throws, naming the op, if one has a bad argument or place.
+  // `first` is the size of the dataset's first image. The output has that size unless an op changes
+  // it. Throws, naming the op, if one has a bad argument or cannot follow the ops before it.
   Pipeline(const OpSpecs& ops, Size first, int channels, uint64_t classes = 0);
 
   const Output& output() const { return output_; }
-  // What Run writes: the output's type, but float32 for floats that are yet to be mixed.
+  // Returns the type that Run writes. It is the output's type, except that floats stay float32
+  // until they have been blended.
   DType row_dtype() const;
-  // Equal for pipelines that mix rows alike; empty if rows are not mixed.
+  // Identifies how rows are blended, so that a Mix can compare its sources. It is empty if they are
+  // not.
   const std::string& blend_spec() const { return blend_spec_; }
 
-  // Writes one sample to `out`.
+  // Runs the ops on one sample and writes the result to `out`.
   void Run(LazyImage& lazy_image, const Key& key, Arena& arena, Trace& trace, std::byte* out) const;
 
-  // These require output().blended.
+  // ChooseBlend and BlendRows require output().blended.
   Blend ChooseBlend(const Key& first_row, Trace& trace) const;
-  // Writes the image that two of Run's make.
+  // Combines two images that Run wrote, a row's own and the one before it, into `out`.
   void BlendRows(const Blend& blend, const std::byte* own, const std::byte* before, Arena& arena,
                  std::byte* out) const;
 

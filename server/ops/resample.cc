@@ -48,7 +48,7 @@ void FilterDown(const Image& in, const Taps& taps, const Image& out) {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// One or two blocks of 16 bytes. Nothing below moves data between blocks.
+// A vector here is one or two blocks of 16 bytes. No code below moves data between the blocks.
 #if HWY_MAX_BYTES >= 32 && !HWY_HAVE_SCALABLE
 #define SEEDFEED_BLOCKS 2
 #else
@@ -62,7 +62,7 @@ using U8s = hn::Vec<decltype(kU8)>;
 using I16s = hn::Vec<decltype(kI16)>;
 using I32s = hn::Vec<decltype(kI32)>;
 
-// A byte shuffle within each block; a negative place gives zero.
+// Builds the table for a byte shuffle within each block. A negative place gives a zero byte.
 template <typename Place>
 HWY_INLINE U8s Shuffle(Place place) {
   alignas(16) std::array<uint8_t, 16> table;
@@ -76,7 +76,7 @@ HWY_INLINE I16s PairOfWeights(const int16_t* weights) {
   return hn::BitCast(kI16, hn::Set(kI32, pair));
 }
 
-// Adds to each lane its two 16-bit levels times the two weights.
+// Multiplies each lane's two 16-bit levels by the two weights, and adds both products to `sum`.
 HWY_INLINE I32s AddPairs(I32s sum, U8s levels, I16s weights) {
   I32s odd = hn::Zero(kI32);
   const I32s even =
@@ -90,7 +90,8 @@ HWY_INLINE I32s Level(I32s sum) {
   return kClamp ? hn::Min(hn::Max(level, hn::Zero(kI32)), hn::Set(kI32, 255)) : level;
 }
 
-// The first `lanes` of each of four sums, one sum after the other, as bytes.
+// Builds the shuffle that Pack uses. It puts the first `lanes` results of each of four sums into
+// consecutive bytes.
 HWY_INLINE U8s PackingShuffle(int lanes) {
   return Shuffle([lanes](int i) { return i < 4 * lanes ? i % lanes * 4 + i / lanes : 0; });
 }
@@ -103,7 +104,7 @@ HWY_INLINE U8s Pack(I32s a, I32s b, I32s c, I32s d, U8s order) {
   return hn::TableLookupBytes(hn::BitCast(kU8, hn::Or(low, high)), order);
 }
 
-// Each block takes its own row, `gap` bytes after the one before.
+// Loads a different row into each block. The rows are `gap` bytes apart.
 HWY_INLINE U8s LoadRows(const uint8_t* first, [[maybe_unused]] ptrdiff_t gap) {
 #if SEEDFEED_BLOCKS == 2
   const hn::Half<decltype(kU8)> half;
@@ -123,7 +124,8 @@ HWY_INLINE void StoreRows(U8s rows, uint8_t* first, [[maybe_unused]] ptrdiff_t g
 #endif
 }
 
-// One output pixel, a channel to a lane. A load holds four taps; `near` and `far` pair them up.
+// Computes one output pixel, with one channel in each lane. One load covers four taps. The shuffle
+// `near` picks the first two of them, and `far` the last two.
 HWY_INLINE I32s PixelSum(const uint8_t* in, ptrdiff_t gap, ptrdiff_t channels,
                          const int16_t* weights, int count, U8s near, U8s far) {
   I32s sum = hn::Set(kI32, kHalf);
@@ -137,7 +139,7 @@ HWY_INLINE I32s PixelSum(const uint8_t* in, ptrdiff_t gap, ptrdiff_t channels,
   return sum;
 }
 
-// kCount is the number of taps, or 0 for any.
+// kCount is the number of taps if that is known at compile time, and otherwise 0.
 template <int kCount, bool kClamp>
 void Across(const Image& in, const Taps& taps, const Image& out) {
   const int count = kCount != 0 ? kCount : taps.count;
@@ -228,7 +230,7 @@ namespace {
 HWY_EXPORT(FilterAcross);
 HWY_EXPORT(FilterDown);
 
-// With room after each row for a whole vector, so that no store needs a mask.
+// Allocates an image with room for a whole vector after each row, so that no store needs a mask.
 Image MakePadded(Size size, int channels, Arena& arena) {
   CheckSize(size.height, size.width);
   const ptrdiff_t stride = (static_cast<ptrdiff_t>(size.width) * channels + 63) / 32 * 32;

@@ -5,8 +5,8 @@
 
 namespace seedfeed {
 
-// Filters the rows, rounds to 8 bits, then filters the columns. All arithmetic is in integers, so
-// every CPU gives the same bytes. `in` holds just the inputs that the taps need.
+// Filters along the rows, rounds to 8 bits, and then filters along the columns. All arithmetic is
+// in integers, so every CPU gives the same bytes. `in` holds only the pixels that the taps need.
 Image Resample(const Image& in, const Taps& across, const Taps& down, Arena& arena);
 
 }  // namespace seedfeed

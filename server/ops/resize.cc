@@ -52,7 +52,7 @@ class Resize : public Op {
   Filter filter_;
   bool keep_aspect_;
   int max_size_;
-  Size size_;  // Zero: only max_size counts.
+  Size size_;  // Zero if only max_size was given.
 };
 
 class RandomResizedCrop : public Op {

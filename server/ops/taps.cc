@@ -27,7 +27,7 @@ class Axis {
     if (in == out) filter_.kernel = Filter::kNearest;
   }
 
-  // The inputs [first, second) that output i draws on.
+  // Returns the range of inputs, [first, second), that output i uses.
   std::pair<int, int> Reach(int i) const {
     if (filter_.kernel == Filter::kNearest) {
       const int nearest = std::min(static_cast<int>(Center(i)), in_ - 1);
@@ -66,7 +66,8 @@ class Axis {
   double support_;
 };
 
-// Makes room for the outputs and the count that `taps` has, with every weight zero.
+// Allocates `start` and `weights` for the outputs and the count already set in `taps`. Every weight
+// starts as zero.
 void Allocate(Taps& taps, Arena& arena) {
   taps.count += taps.count % 2;
   const size_t padded = (static_cast<size_t>(taps.outputs) + 3) / 4 * 4;
@@ -76,9 +77,9 @@ void Allocate(Taps& taps, Arena& arena) {
   std::ranges::fill(taps.weights, 0);
 }
 
-// Gives output `place` the weights whose running sums are `sums`, from input `low` on.
+// Sets the weights of output `place`, which start at input `low`. `sums` holds their running sums.
 void Weigh(Taps& taps, size_t place, int low, std::span<const double> sums) {
-  // Moved left where the padding would reach past the inputs.
+  // The start moves left if the zero weights at the end would reach past the last input.
   const int start = std::max(std::min(low, taps.inputs - taps.count), 0);
   taps.start[place] = start;
   int16_t* weights = &taps.weights[place * taps.count + (low - start)];

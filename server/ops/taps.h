@@ -11,7 +11,7 @@ namespace seedfeed {
 struct Filter {
   enum Kernel { kNearest, kBilinear, kBicubic };
 
-  // Throws on an interpolation that is not one of these.
+  // Throws if `interpolation` does not name one of these kernels.
   static Filter Parse(std::string_view interpolation, bool antialias);
 
   Kernel kernel = kNearest;
@@ -20,22 +20,25 @@ struct Filter {
 
 inline constexpr int kWeightBits = 14;
 
-// One axis of a resize: output i is the weighted sum of `count` inputs from start[i] on.
+// The weights for one axis of a resize. Output i is the weighted sum of the `count` inputs from
+// start[i] on.
 struct Taps {
-  // Outputs [first, first + outputs) of a resize from `in` to `out`, in reverse if `flip`.
+  // Makes the taps for outputs [first, first + outputs) of a resize from length `in` to length
+  // `out`. With `flip`, the outputs are reversed.
   static Taps Make(int in, int out, int first, int outputs, bool flip, Filter filter, Arena& arena);
-  // An odd kernel, less than twice as long as the axis, which is reflected at its ends.
+  // Makes the taps of a convolution that reflects the axis at its ends. The kernel's length must be
+  // odd and less than twice `length`.
   static Taps Convolution(int length, std::span<const double> kernel, Arena& arena);
 
-  // The inputs that are needed at all. `start` counts from `first_input`.
+  // The range of inputs that any output uses. `start` counts from `first_input`.
   int first_input = 0;
   int inputs = 0;
 
   int outputs = 0;
-  int count = 0;  // Even. Taps past the last input weigh nothing.
-  // Both are padded to a multiple of four outputs.
+  int count = 0;  // Always even. Taps past the last input have weight zero.
+  // `start` and `weights` are padded to a multiple of four outputs.
   std::span<int32_t> start;
-  std::span<int16_t> weights;  // `count` for each output, which sum to 1 << kWeightBits.
+  std::span<int16_t> weights;  // Each output has `count` weights, which sum to 1 << kWeightBits.
   bool identity = false;
 };
 

@@ -15,7 +15,8 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// A lane is a pixel: its place as floats, or its levels as the bytes of an integer.
+// Each lane is one pixel. A lane of Places holds one coordinate, and a lane of Pixels holds the
+// pixel's levels in the bytes of an integer.
 constexpr hn::CappedTag<float, 16> kPlace;
 constexpr hn::RebindToSigned<decltype(kPlace)> kPixel;
 using Places = hn::Vec<decltype(kPlace)>;
@@ -23,13 +24,15 @@ using Pixels = hn::Vec<decltype(kPixel)>;
 
 HWY_INLINE Places All(float value) { return hn::Set(kPlace, value); }
 
-// The edge pixels repeat outwards.
+// Converts coordinates to byte offsets. A coordinate outside the image takes the nearest edge
+// pixel.
 HWY_INLINE Pixels Offsets(Places whole, int size, ptrdiff_t stride) {
   const Places inside = hn::Min(hn::Max(whole, All(0)), All(static_cast<float>(size - 1)));
   return hn::Mul(hn::ConvertTo(kPixel, inside), hn::Set(kPixel, static_cast<int32_t>(stride)));
 }
 
-// By hand, since pixels are not aligned and Highway's gathers want them to be.
+// This is a scalar loop, because Highway's gathers need aligned elements and pixels are not
+// aligned.
 HWY_INLINE Pixels Gather(const Image& in, Pixels offsets) {
   alignas(64) std::array<int32_t, 16> lanes;
   hn::Store(offsets, kPixel, lanes.data());
@@ -37,7 +40,8 @@ HWY_INLINE Pixels Gather(const Image& in, Pixels offsets) {
   return hn::Load(kPixel, lanes.data());
 }
 
-// Of the pixel `tap` after the one that a point lies `d` beyond. The cubic is Pillow's.
+// Returns the weight of one tap for a point that lies `d` past a pixel. Tap 0 is that pixel, and
+// tap 1 is the next. The cubic kernel is Pillow's.
 template <int kTaps>
 HWY_INLINE Places Weight(int tap, Places d) {
   const Places rest = hn::Sub(All(1), d);
@@ -102,7 +106,8 @@ void WarpRows(const Image& in, const Affine& m, int32_t fill, const Image& out) 
       hn::Store(hn::IfThenElse(hn::RebindMask(kPixel, inside), Sample<kTaps>(in, x, y),
                                hn::Set(kPixel, fill)),
                 kPixel, made.data());
-      // What spills past a pixel or a row is overwritten by the next, or lands in the slack.
+      // Each store writes past its pixel. The next pixel or row overwrites the excess, and the last
+      // excess lands in the arena's slack.
       uint8_t* target = out.At(row, column);
       const ptrdiff_t stride = out.channels;
       for (int i = 0; i < lanes; ++i) std::memcpy(target + i * stride, &made[i], 4);

@@ -1,5 +1,5 @@
-// .npy files of one length, each a field. They are mapped, since a row of an array in Fortran order
-// lies all over its file.
+// The source Arrays: .npy files with equal numbers of rows, one file for each field. The files are
+// mapped and not read, because a row of an array in Fortran order is spread over the whole file.
 #include <set>
 
 #include "common/base/fail.h"
@@ -53,7 +53,7 @@ class ArrayReader {
     return *input_;
   }
 
-  // Returns the end of what it wrote.
+  // Copies one row of an array in Fortran order to `out`, in C order. Returns the end of the copy.
   std::byte* Gather(const std::byte* in, size_t axis, uint64_t stride, std::byte* out) const {
     if (axis == field_.shape.size()) return std::copy_n(in, SizeOf(field_.dtype), out);
     for (int64_t i = 0; i < field_.shape[axis]; ++i) {
@@ -160,7 +160,7 @@ class ArraySource : public Source {
   BatchLayout stored_;  // The fields as the files hold them, before any transform.
   uint64_t rows_;
   std::optional<Pipeline> pipeline_;
-  size_t image_ = SIZE_MAX;  // The array that the pipeline takes.
+  size_t image_ = SIZE_MAX;  // The place of the array that the pipeline takes, if there is one.
   Size size_;
 };
 

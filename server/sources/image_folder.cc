@@ -1,4 +1,5 @@
-// One folder for each class. Classes and files are numbered as torchvision numbers them.
+// The source ImageFolder, which has one folder for each class. Classes and files are numbered as
+// torchvision numbers them.
 #include <dirent.h>
 #include <sys/stat.h>
 
@@ -16,8 +17,8 @@
 namespace seedfeed {
 namespace {
 
-// The list decides the indices, so it is permanent. It has formats that cannot be decoded, so that
-// such a file is an error and not silently left out.
+// This list decides which files get an index, so it can never change. It includes formats that
+// cannot be decoded, so that such a file gives an error and is not silently left out.
 bool HasImageExtension(std::string_view name) {
   constexpr auto kExtensions = std::to_array<std::string_view>(
       {"jpg", "jpeg", "png", "webp", "bmp", "ppm", "pgm", "tif", "tiff", "jfif", "jpe", "gif",
@@ -32,13 +33,13 @@ class Walker {
  public:
   struct Listing {
     std::vector<std::string> folders;
-    std::vector<std::pair<std::string, uint64_t>> images;  // With their sizes.
+    std::vector<std::pair<std::string, uint64_t>> images;  // Each image's name and size.
   };
 
   Walker(std::string root, Scanner& scanner) : root_(std::move(root)), scanner_(scanner) {}
 
-  // Sorted by bytes. Until Leave, `folder` counts as an ancestor, and a link back to it lists
-  // empty.
+  // Lists a folder, sorted by bytes. The folder counts as an ancestor until Leave is called. A link
+  // to an ancestor gives an empty listing, which is how loops of links are cut.
   Listing Enter(const std::string& folder) {
     const std::string path = folder.empty() ? root_ : root_ + "/" + folder;
     const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(path.c_str()), closedir);
@@ -58,7 +59,7 @@ class Walker {
         if (errno != ENOENT && errno != ELOOP && errno != ENOTDIR) {
           FailErrno("cannot examine {}/{}", path, name);
         }
-        status = {};  // A broken link keeps its index, and fails at its turn.
+        status = {};  // A broken link still gets an index, and fails when it is loaded.
       }
       if (S_ISDIR(status.st_mode)) {
         listing.folders.emplace_back(name);
@@ -76,7 +77,8 @@ class Walker {
 
   void Leave() { ancestors_.pop_back(); }
 
-  // Adds `folder` and all below it. The map sorts them by whole path, as torchvision does.
+  // Lists `folder` and every folder below it. The map sorts them by whole path, as torchvision
+  // does.
   void Walk(const std::string& folder, std::map<std::string, Listing>& listings) {
     const Listing& listing = listings[folder] = Enter(folder);
     for (const std::string& name : listing.folders)

@@ -1,4 +1,4 @@
-// A manifest with a header row, and a row for each image.
+// The source ImageList: a CSV manifest with a header row, and one row for each image.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -20,7 +20,8 @@ std::string RootOf(const proto::ImageList& spec) {
   return spec.has_root() ? spec.root() : std::filesystem::path(spec.csv()).parent_path().native();
 }
 
-// The columns of that very name, or else those that differ only in letter case and outer spaces.
+// Returns the columns that have exactly this name. If there are none, it returns those whose names
+// differ only in letter case and outer spaces.
 std::vector<size_t> ColumnsNamed(Cells header, const std::string& name) {
   std::vector<size_t> exact;
   std::vector<size_t> close;
@@ -31,7 +32,8 @@ std::vector<size_t> ColumnsNamed(Cells header, const std::string& name) {
   return exact.empty() ? close : exact;
 }
 
-// The one under which the header has the column of paths or, failing that, the most columns.
+// Chooses the delimiter that makes `column` appear in the header or, if none does, the one that
+// gives the most columns.
 char DelimiterOf(std::string_view text, const std::string& column) {
   std::pair<size_t, char> best{0, ','};
   for (const char delimiter : {',', '\t', ';'}) {
@@ -75,7 +77,8 @@ class ManifestScan {
 
   proto::Catalog Run() {
     std::string text = DecodeText(InputFile(spec_.csv().c_str()).Head(UINT64_MAX));
-    if (text.starts_with("sep=")) text.erase(0, text.find_first_of("\r\n"));  // A hint for Excel.
+    // This line is only for Excel.
+    if (text.starts_with("sep=")) text.erase(0, text.find_first_of("\r\n"));
     ReadCsv(text, DelimiterOf(text, spec_.path()), [this](Cells cells) {
       header_.empty() ? ReadHeader(cells) : ReadRow(cells);
       return true;
@@ -110,7 +113,7 @@ class ManifestScan {
     if (label_ && label.empty()) Fail("the label is empty");
     if (Padded(label)) Fail("the label '{}' starts or ends with a space", label);
 
-    // A file that is missing keeps its index, and fails at its turn.
+    // A missing file still gets an index, and fails when it is loaded.
     const std::string full = path.starts_with('/') ? path : root_ + "/" + path;
     struct stat status {};
     if (stat(full.c_str(), &status) == 0) {

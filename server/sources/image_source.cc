@@ -41,7 +41,8 @@ class ImageFileSource : public ImageSource {
       const uint64_t bytes = file.size();
       return {std::move(file), 0, bytes, files_[item]};
     } catch (const BadSample&) {
-      // When a file system is unmounted every file seems to have vanished, but none is bad.
+      // If the root is missing too, the file system has probably been unmounted. That is not a bad
+      // sample, and must not be replaced.
       if (access(root_.c_str(), F_OK) != 0) FailErrno("cannot open {}", root_);
       throw;
     }

@@ -1,4 +1,4 @@
-// What the sources of encoded images share.
+// The code that ImageFolder, ImageList and TarShards share.
 #pragma once
 
 #include "server/ops/pipeline.h"
@@ -7,7 +7,7 @@
 
 namespace seedfeed {
 
-// The field that a pipeline's Run writes.
+// Describes the field that the pipeline's Run writes.
 proto::Field ImageField(const Pipeline& pipeline);
 
 // The base of the sources that store encoded images. A subclass only says where each image is.
@@ -35,13 +35,16 @@ class ImageSource : public Source {
   bool exif_;
 };
 
-// Notes the size of the first image that a scan can read.
+// Finds the size of the first readable image during a scan. It becomes the batch's image size if no
+// op sets one.
 class FirstImage {
  public:
   explicit FirstImage(const proto::Source& spec);
-  // Until one has been read. `bytes` is unset for all of the file.
+  // Reads an image's header, unless an earlier image was readable. Without `bytes`, the image is
+  // the whole file.
   void Offer(const std::string& path, uint64_t offset = 0, std::optional<uint64_t> bytes = {});
-  // Adds the stored fields. If none was readable any size will do: each sample fails at its turn.
+  // Adds the stored fields to the catalog. If no image was readable the size is 1×1, which does no
+  // harm, since every sample will fail when it is loaded.
   void Describe(bool labelled, proto::Catalog& catalog) const;
 
  private:
@@ -49,7 +52,8 @@ class FirstImage {
   std::optional<Size> size_;
 };
 
-// Each row is a label, and its text a path: absolute, or below `root`.
+// The index of a source that has one file for each image. A row is the image's label, and its text
+// is the path, either absolute or relative to `root`.
 using ImageFiles = Table<int64_t>;
 std::unique_ptr<Source> OpenImageFiles(const proto::Source& spec, const proto::Catalog& catalog,
                                        std::string root, IndexReader& index);

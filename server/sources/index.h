@@ -18,7 +18,8 @@ namespace seedfeed {
 
 [[noreturn]] void FailDamagedIndex();
 
-// Rows, each with a text such as its path. Both accessors throw if there is no such row.
+// A table of rows, each of which has a text such as a path. operator[] and Text throw if there is
+// no such row.
 template <typename Row>
 class Table {
  public:

@@ -1,11 +1,12 @@
-// The kinds of source, a file for each. The scan writes tables to the index and returns the
-// catalog; opening reads the same tables in the same order.
+// Each kind of source has one file, which defines two functions. The scan function writes tables to
+// the index and returns the catalog. The open function reads the same tables in the same order.
 #pragma once
 
 #include "server/sources/source.h"
 
 namespace seedfeed {
 
+// Scans a source of any kind. A Mix calls this for each of its parts.
 proto::Catalog ScanSource(const proto::Source& spec, Scanner& scanner);
 
 proto::Catalog ScanImageFolder(const proto::Source& spec, Scanner& scanner);

@@ -36,14 +36,15 @@ std::vector<int64_t> Labels::Finish(proto::Catalog& catalog, Hash& hash) const {
     const std::string& text = entry.first;
     return text.ends_with(".0") && text.find_first_not_of("-0123456789") == text.size() - 2;
   };
-  // As pandas writes integers that once had a gap among them. As text, 10.0 would come before 2.0.
+  // pandas writes integers as 2.0 if their column once had a missing value. Numbering those as text
+  // would put 10.0 before 2.0, so they are refused.
   if (!given_ && !integers && std::ranges::all_of(ids_, whole_with_point)) {
     Fail("labels such as '{}' may be numbers or names; write them as integers, or list the classes",
          ids_.begin()->first);
   }
   std::vector<std::string> classes;
   if (integers) {
-    // Larger numbers are identifiers, and nobody wants a list of all below them.
+    // Labels above this are probably identifiers, so no list of class names is made for them.
     constexpr int64_t kMostClasses = 1 << 20;
     const int64_t highest = numbers.empty() ? -1 : std::ranges::max(numbers);
     for (int64_t i = 0; i <= highest && highest < kMostClasses; ++i) {

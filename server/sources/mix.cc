@@ -1,4 +1,5 @@
-// Several sources end to end. The weights are the order's business (common/stream/mix_order.h).
+// The source Mix, which joins several sources end to end. The weights are applied by the order
+// (common/stream/mix_order.h), not here.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -139,7 +140,8 @@ proto::Catalog ScanMix(const proto::Source& spec, Scanner& scanner) {
   Hash hash;
   for (const proto::Source& source : PartsOf(spec)) {
     proto::Catalog& part = *catalog.add_parts() = ScanSource(source, scanner);
-    // Integer labels agree though one source may stop short of another's highest.
+    // One list of classes may be a prefix of another, as happens when one source lacks the highest
+    // integer labels.
     const auto [ours, theirs] = std::ranges::mismatch(catalog.classes(), part.classes());
     if (ours != catalog.classes().end() && theirs != part.classes().end()) {
       Fail(

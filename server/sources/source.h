@@ -65,25 +65,26 @@ class Source {
 
 // The state of a scan in progress. Each kind of source adds its tables and files to it.
 struct Scanner {
-  // To be called for each file of the dataset.
+  // Call this for each file of the dataset. It feeds the catalog's file_versions.
   void Saw(const struct stat& file) {
     versions +=
         Hash().Number(file.st_ino).Number(file.st_ctim.tv_sec).Number(file.st_ctim.tv_nsec).value();
   }
 
   IndexWriter index;
-  std::function<void()> found;  // To be called for each sample, where that takes time.
+  std::function<void()> found;  // A slow scan calls this for each sample, to report progress.
   uint64_t versions = 0;
 };
 
-// Lists a source's samples. It may take minutes, and tells `progress` how many it has found.
+// Lists a source's samples, which may take minutes. It calls `progress` with the number found so
+// far.
 ScanResult Scan(const proto::Source& spec, const std::function<void(uint64_t)>& progress);
 
-// Throws if the transform is wrong.
+// Builds a source from the result of its scan. Throws if its transform is invalid.
 std::unique_ptr<Source> OpenSource(const proto::Source& spec, const proto::Catalog& catalog,
                                    IndexReader& index);
 
-// "image_folder photos/train", for people.
+// Returns a short description for the status, such as "image_folder photos/train".
 std::string DescribeSource(const proto::Source& spec);
 
 }  // namespace seedfeed

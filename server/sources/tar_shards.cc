@@ -1,5 +1,5 @@
-// WebDataset shards: a sample is the members whose names agree up to the first dot of the last
-// part.
+// The source TarShards, which reads WebDataset shards. A sample is a group of members whose paths
+// are equal up to the first dot in the file name.
 #include <algorithm>
 
 #include "common/base/fail.h"
@@ -13,7 +13,7 @@
 namespace seedfeed {
 namespace {
 
-using Shards = Table<uint64_t>;  // Each a size and a path.
+using Shards = Table<uint64_t>;  // Each row is a shard's size, and its text is the shard's path.
 
 struct ShardedImage {
   uint64_t shard;
@@ -23,7 +23,7 @@ struct ShardedImage {
 };
 
 struct TarSample {
-  // The first of `extensions`, such as "jpg;png", that the sample has.
+  // Returns the member that has the first matching extension in a list such as "jpg;png".
   const TarMember& Pick(const char* argument, const std::string& extensions) const {
     for (const std::string& extension : Split(LowerCase(extensions), ';')) {
       const auto found = members.find(extension.substr(extension.starts_with('.') ? 1 : 0));
@@ -38,7 +38,7 @@ struct TarSample {
   }
 
   std::string key;
-  std::map<std::string, const TarMember*> members = {};  // By extension.
+  std::map<std::string, const TarMember*> members = {};  // The key is the extension.
 };
 
 std::vector<TarSample> Group(const std::vector<TarMember>& members) {
@@ -47,7 +47,7 @@ std::vector<TarSample> Group(const std::vector<TarMember>& members) {
   for (const TarMember& member : members) {
     const std::string_view name = FileName(member.name);
     const size_t dot = name.find('.');
-    // Hidden files, such as those that macOS adds, and WebDataset's own __metadata__.
+    // This skips hidden files, such as those that macOS adds, and WebDataset's own __metadata__.
     const std::string_view top = std::string_view(member.name).substr(0, member.name.find('/'));
     if (dot == 0 || dot == std::string_view::npos) continue;
     if (top.starts_with("__") && top.ends_with("__")) continue;
@@ -91,7 +91,7 @@ class TarSource : public ImageSource {
       file.CheckUnchanged(shards_[image.shard]);
       return {std::move(file), image.offset, image.bytes, image.label};
     } catch (const BadSample& error) {
-      throw Error(error.what());  // A lost shard is no fault of one sample.
+      throw Error(error.what());  // A missing shard is not one bad sample, so it is not replaced.
     }
   }
 

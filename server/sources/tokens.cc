@@ -1,5 +1,5 @@
-// Windows over files of tokens. They are read and not mapped: each worker's page tables for a
-// terabyte of them would take 2 GB.
+// The source Tokens, which gives windows of token files. The files are read and not mapped, because
+// mapping a terabyte would cost each worker 2 GB of page tables.
 #include <array>
 
 #include "common/base/dtypes.h"
@@ -25,7 +25,8 @@ uint64_t StrideOf(const proto::Tokens& spec) {
   return spec.has_stride() ? spec.stride() : spec.seq_len();
 }
 
-// Describes any file of tokens as an .npy file of one axis.
+// Finds where a file's tokens start and what type they have. The result has the form of an .npy
+// header with one axis, whatever the file's format.
 NpyHeader Examine(const InputFile& file, std::optional<DType> given) {
   const std::string head = file.Head(kMaxNpyHeader);
   if (head.starts_with(kNpyMagic)) {

@@ -17,7 +17,7 @@ uint64_t Allowed(uint64_t bytes) {
 }  // namespace
 
 InputFile::InputFile(const char* path)
-    : fd_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {  // A pipe must not block.
+    : fd_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {  // Opening a FIFO must not block.
   if (!fd_ && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)) {
     FailErrno<BadSample>("cannot open the file");
   }

@@ -11,8 +11,8 @@
 
 namespace seedfeed {
 
-// A dataset's file, open to read. Methods throw BadSample if it is gone, is no file or is too
-// large, and Error for a fault that may pass.
+// One of a dataset's files, open for reading. Methods throw BadSample if the file is missing, is
+// not a regular file or is too large. They throw Error for a fault that may be temporary.
 class InputFile {
  public:
   explicit InputFile(const char* path);
@@ -22,13 +22,15 @@ class InputFile {
   uint64_t size() const { return status_.st_size; }
 
   std::span<const uint8_t> Read(uint64_t offset, uint64_t bytes, Arena& arena) const;
-  // Up to `most` bytes from the start.
+  // Returns up to `most` bytes from the start of the file.
   std::string Head(uint64_t most) const;
-  // Starts reading from storage, and does not wait.
+  // Asks the kernel to start reading the range, and does not wait for it.
   void WillNeed(uint64_t offset, uint64_t bytes) const;
-  // Throws Error unless the file is as long as the scan found it. It looks once for each `task`.
+  // Throws Error unless the file still has the size `bytes`, which the scan recorded. It asks the
+  // kernel for the size only once for each `task`.
   void CheckUnchanged(uint64_t bytes, uint64_t task = 0);
-  // "gzip", if the file starts as a compressed one or a container does; else nothing.
+  // Returns a name such as "gzip" if the file starts like a compressed file or a container, and
+  // otherwise an empty string.
   std::string_view Packaging() const;
 
  private:

@@ -21,7 +21,7 @@ std::optional<uint32_t> WholeNumber(std::string_view text) {
   return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
 }
 
-// What one pair of braces stands for, or the first `most` + 1 of it.
+// Expands the text within one pair of braces. A range is cut short after `most` + 1 results.
 std::vector<std::string> Alternatives(std::string_view inner, size_t most) {
   std::vector<std::string> all;
   if (const size_t dots = inner.find(".."); dots != std::string_view::npos) {

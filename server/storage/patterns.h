@@ -8,16 +8,17 @@
 
 namespace seedfeed {
 
-// "a{1,2}" and "a{08..10}", as a shell expands them, though not one within another.
-// Throws past `most` results.
+// Expands braces such as "a{1,2}" and "a{08..10}" as a shell does, except that they cannot be
+// nested. Throws if there would be more than `most` results.
 std::vector<std::string> ExpandBraces(std::string_view pattern, size_t most);
 
-// The files that the patterns name, pattern by pattern, with each glob's sorted by their bytes.
-// A file's own name is taken as it is. Throws if any names nothing.
+// Returns the files that the patterns match, in the order of the patterns. The matches of one glob
+// are sorted by their bytes. A pattern that is the name of an existing file is not expanded. Throws
+// if a pattern matches nothing.
 std::vector<std::string> FindFiles(const google::protobuf::RepeatedPtrField<std::string>& patterns,
                                    const std::string& root);
 
-// After its last slash: what stays of a path when a dataset is moved.
+// Returns the part after the last slash. Fingerprints use it, since it survives moving a dataset.
 std::string_view FileName(std::string_view path);
 
 }  // namespace seedfeed

@@ -16,7 +16,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-# Most of the compiler's time goes into headers, so each folder is one unit.
+# Most of the compiler's time goes into headers, so each folder is compiled as one unit.
 option(CMAKE_UNITY_BUILD "Compile each target as one unit" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -25,12 +25,13 @@ find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
 if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER "")
 endif()
-# A fused multiply-add rounds differently, and the stream is the same on every CPU.
+# Fused multiply-adds are turned off, since they round differently and the stream must be the same
+# on every CPU.
 add_compile_options(-Wall -Wextra -ffp-contract=off)
 add_compile_definitions(SEEDFEED_VERSION="${PROJECT_VERSION}")
 
-# An active conda environment would supply some of these and not others, and they would not match.
-# To use its libraries on purpose, name it in CMAKE_PREFIX_PATH.
+# An active conda environment would supply only some of these libraries, in versions that do not
+# match the rest. To use its libraries on purpose, name it in CMAKE_PREFIX_PATH.
 set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
 find_package(Protobuf REQUIRED)
 find_package(JPEG REQUIRED)
@@ -43,7 +44,8 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(webp REQUIRED IMPORTED_TARGET libwebp libwebpdemux)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
 find_library(SEEDFEED_CSV csv REQUIRED)
-# Its tar reader needs no other library, and the shared one brings a dozen, ICU among them.
+# libarchive is linked statically if possible. Its tar reader needs no other library, but the shared
+# build depends on a dozen, including ICU.
 find_library(SEEDFEED_ARCHIVE NAMES libarchive.a archive REQUIRED)
 add_library(seedfeed_header_libraries INTERFACE)
 foreach(header boost/asio.hpp Random123/philox.h CLI/CLI.hpp)
@@ -68,7 +70,8 @@ seedfeed_library(server/ops LINK seedfeed_server_image seedfeed_common_stream Pk
 # Each op registers itself and no other code names it, so the linker must keep the whole library.
 target_link_options(seedfeed_server_ops INTERFACE
   "LINKER:--whole-archive,$<TARGET_FILE:seedfeed_server_ops>,--no-whole-archive")
-# Highway compiles these once for each target, by including them again.
+# Highway compiles each of these files once for each CPU target by including it again, which a unity
+# build would break.
 set_source_files_properties(
   server/ops/colour_kernels.cc server/ops/output.cc server/ops/resample.cc server/ops/warp.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -5,14 +5,15 @@ seedfeed_library(tests/support LINK JPEG::JPEG PNG::PNG fmt::fmt)
 add_executable(make_photos support/tools/make_photos.cc)
 target_link_libraries(make_photos PRIVATE seedfeed_tests_support)
 
-# So that the linter knows its flags. The tests build it as a project of its own.
+# This target exists only so that clang-tidy knows the file's flags. The tests build the example as
+# a separate project.
 add_executable(example_trainer EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/client/examples/cpp/trainer.cc")
 target_link_libraries(example_trainer PRIVATE seedfeed::client)
 
 add_executable(next_time EXCLUDE_FROM_ALL bench/next_time.cc)
 target_link_libraries(next_time PRIVATE seedfeed::client)
 
-# One program for each folder.
+# Builds one test program from the sources in a folder.
 function(seedfeed_test folder)
   file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cc")
   add_executable(${folder}_test ${sources})
@@ -29,14 +30,16 @@ seedfeed_test(server seedfeed_server_coordinator)
 seedfeed_test(end_to_end seedfeed_client_cpp)
 add_dependencies(end_to_end_test seedfeed)
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  seedfeed_test(allocation seedfeed_server_worker)  # It replaces malloc, as a sanitizer does.
+  # This test replaces malloc, so it cannot run under a sanitizer.
+  seedfeed_test(allocation seedfeed_server_worker)
 endif()
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_executable(fuzz fuzz/fuzz.cc)
   target_link_libraries(fuzz PRIVATE seedfeed_server_coordinator -fsanitize=fuzzer)
 else()
-  add_library(fuzz OBJECT EXCLUDE_FROM_ALL fuzz/fuzz.cc)  # So that the linter knows its flags.
+  # This target exists only so that clang-tidy knows the file's flags.
+  add_library(fuzz OBJECT EXCLUDE_FROM_ALL fuzz/fuzz.cc)
   target_link_libraries(fuzz PRIVATE seedfeed_server_coordinator)
 endif()
 

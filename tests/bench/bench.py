@@ -12,7 +12,7 @@ import numpy as np
 from chart import draw
 from scale import FIGURES, ROUNDS
 
-# For each work, its peers and the least that Seedfeed should be of each.
+# Maps each workload to its peers, and each peer to the ratio that Seedfeed should reach, if any.
 WORKS = {
     "uint8": {
         "dali": 1.8,
@@ -30,7 +30,7 @@ WORKS = {
 
 
 def measure(build, loader, program, *arguments):
-    """The numbers on a contender's last line."""
+    """Runs one contender in a process of its own, and returns the numbers on its last line."""
     own = build / f"peers-{loader}" / "bin" / "python"
     environment = dict(os.environ)
     if loader in ("spdl", "grain", "torchdata"):

@@ -53,7 +53,7 @@ def native(work, photos, scratch, workers):
 
 
 class Long:
-    """One long epoch, so that no loader pays for starting another."""
+    """A dataset with one long epoch, so that no loader pays for starting another."""
 
     def __init__(self, read, length):
         self.read, self.length = read, length
@@ -131,4 +131,4 @@ if __name__ == "__main__":
     pull_for(batches, WARM_SECONDS)  # It also empties whatever was prefetched.
     print(batch_size * pull_for(batches, TIMED_SECONDS), flush=True)
     if sys.argv[2] in ("ffcv", "spdl"):
-        os._exit(0)  # Their threads outlive the interpreter.
+        os._exit(0)  # These loaders' threads would keep the process from exiting.

@@ -41,7 +41,7 @@ def dali(photos, scratch):
 
 
 def ffcv(photos, scratch):
-    """It reads only its own format, so the photos are first converted, as JPEG of the same size."""
+    """FFCV reads only its own format, so the photos are first converted, at the same size."""
     import torchvision
     from ffcv.fields import IntField, RGBImageField
     from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder

@@ -16,7 +16,7 @@ DONE = SAMPLES // BATCH * 9 // 10 * BATCH
 
 
 def moved_on(state, name=""):
-    """torchdata's state after two batches, as it would be after 90% of them."""
+    """Takes torchdata's state after two batches, and edits it to stand at 90% of the epoch."""
     if isinstance(state, dict):
         return {key: moved_on(value, key) for key, value in state.items()}
     if "yielded" in name and "worker" not in name and state in (2, 2 * BATCH):

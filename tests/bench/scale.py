@@ -56,7 +56,10 @@ def shared(photos, scratch):
 
 
 def coordinator(photos, scratch):
-    """In both jobs a batch is one task, so the cost of taking and answering requests is in it."""
+    """Measures the coordinator's CPU time for a task.
+
+    In both jobs a batch is one task, so the figure includes reading and answering a request.
+    """
     idle = sf.DataLoader(sf.ImageFolder(photos, OPS), 2, True, num_workers=2)
     for name, loader, count in [("busy", _tokens(scratch), 20_000), ("mostly asleep", idle, 1000)]:
         clock, costs = Path(f"/proc/{loader.stats()['daemon_pid']}/schedstat"), []
@@ -91,7 +94,10 @@ def memory(photos, scratch):
 
 
 def index(photos, scratch):
-    """ImageNet's names. Each class is a link to one folder, so no million files need be made."""
+    """Measures the index's memory for file names like ImageNet's.
+
+    Every class is a link to the same folder, so there is no need to create a million files.
+    """
     (scratch / "class").mkdir()
     photo = shutil.copy(min(Path(photos).glob("*/*"), key=os.path.getsize), scratch)
     for i in range(1300):

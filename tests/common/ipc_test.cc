@@ -12,7 +12,7 @@
 namespace seedfeed {
 namespace {
 
-// Record n is n, then n % 97 bytes of n.
+// Record n consists of the number n, followed by n % 97 bytes that each equal n.
 std::string Filler(uint64_t n) {
   std::string filler(n % 97, static_cast<char>(n));
   return filler;
@@ -23,7 +23,7 @@ void ExpectRecord(const Record& record, uint64_t n) {
   ASSERT_EQ(record.text<uint64_t>(), Filler(n));
 }
 
-// Both ends share one address here, so that ThreadSanitizer can see a race between them.
+// Both ends run in one process here, so that ThreadSanitizer can see a race between them.
 TEST(Ring, CarriesEveryRecordInOrderAndNeverLosesAWakeUp) {
   constexpr uint64_t kRecords = 100'000;
   RingHeader header{};

@@ -19,7 +19,8 @@ Permutation Shuffled(uint64_t size, uint64_t seed, uint64_t epoch = 0) {
   return {size, Draws({.seed = seed, .epoch = epoch}, Purpose(kOrderKind))};
 }
 
-// Whether counts that should all be equal lie within five standard deviations of chi-square's mean.
+// Tests whether counts are uniform: their chi-square statistic must be within five standard
+// deviations of its mean.
 ::testing::AssertionResult Uniform(const std::vector<int>& counts, double freedom) {
   const double expected = std::accumulate(counts.begin(), counts.end(), 0.0) / std::ssize(counts);
   double chi = 0;

@@ -144,7 +144,7 @@ void Scribble(const std::string& socket, const std::string& job, std::mt19937& r
   Duplex duplex = Duplex::Join(fds);
   const Mapping rings(*fds[0], Mapping::kReadWrite);
   for (uint32_t slot = 0; slot < 4; ++slot) {
-    // Plausible requests, for samples that do and do not exist.
+    // These requests are well formed, but some name samples that do not exist.
     const std::vector<Sample> samples(random() % 3, {random() % 40, 0});
     duplex.Send(RequestRecord{slot, 0, 0, random() % 24, slot, RequestKind::kPrefetch, 0, 0},
                 std::span(samples));
@@ -182,7 +182,8 @@ TEST_F(Faults, MisbehavingClientsChangeNothingForTheOthers) {
       do {
         std::array<uint32_t, 64> rubbish{};
         std::ranges::generate(rubbish, std::ref(random));
-        if (random() % 2 == 0) rubbish[0] %= 200, rubbish[1] = 0;  // A well-formed frame of it.
+        // This makes the frame's header valid.
+        if (random() % 2 == 0) rubbish[0] %= 200, rubbish[1] = 0;
         send(DialRaw(socket_).get(), rubbish.data(), sizeof rubbish, MSG_NOSIGNAL);
         std::this_thread::sleep_for(std::chrono::milliseconds(5));
       } while (!stop.stop_requested());

@@ -19,7 +19,7 @@
 
 namespace seedfeed {
 
-// One hash for each valid row, of its epoch, index and bytes.
+// Rows holds one hash for each valid row. It covers the row's epoch, index and bytes.
 using Rows = std::vector<uint64_t>;
 
 inline uint64_t HashRow(const Batch& batch, size_t row) {
@@ -38,7 +38,7 @@ inline void Append(Rows& rows, const Batch& batch) {
   }
 }
 
-// From where the loader stands until `epochs` are done.
+// Returns the rows from the loader's position until `epochs` epochs are done.
 inline Rows Pull(Loader& loader, uint64_t epochs, const std::function<void()>& each_step = {}) {
   Rows rows;
   while (loader.epoch() < epochs) {
@@ -63,7 +63,7 @@ inline size_t OpenDescriptors(pid_t pid) {
   return std::distance(std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", pid)), {});
 }
 
-// Empty if nothing listens there.
+// Connects to a socket. Returns an empty Fd if nothing listens there.
 inline Fd DialRaw(const std::string& path) {
   Fd socket = UnixSocket();
   const sockaddr_un address = SocketAddress(path);
@@ -108,7 +108,7 @@ class EndToEnd : public ::testing::Test {
 
   EndToEnd() { testing::MakePhotos(photos_, kSamples, 40); }
 
-  // `fields` are more of the job's, such as R"("batch_size": 4)".
+  // `fields` is JSON to add to the job, such as R"("batch_size": 4)".
   std::string JobJson(const std::string& fields) const {
     return fmt::format(R"({{"source": {{"image_folder": {{"root": "{}"}}, "transform": [
         {{"random_resized_crop": {{"size": [16]}}}}, {{"random_horizontal_flip": {{}}}}]}},

@@ -8,7 +8,7 @@ namespace {
 
 class Stream : public EndToEnd {
  protected:
-  // Runs every rank from `state` to the end of epoch 1, and deals their rows back together.
+  // Runs every rank from `state` to the end of epoch 1, and interleaves their rows in stream order.
   Rows PullWorld(int world, int batch, const std::function<Loader(const std::string&)>& open,
                  const std::string& state = "") {
     std::map<std::pair<uint64_t, uint64_t>, uint64_t> by_place;

@@ -70,7 +70,7 @@ void Exercise(const proto::Job& job) {
   for (const proto::Source& part : job.source().mix().sources()) RunOps(part, job.seed());
 }
 
-// A coordinator's OpenJob, over a pool whose one worker never comes.
+// Opens jobs as the coordinator does, on a pool whose only worker never starts.
 class Stage : Launcher {
  public:
   Stage() {
@@ -81,7 +81,8 @@ class Stage : Launcher {
     index_ = index.Finish();
   }
 
-  // Opens the job, lets `act` at the client's descriptors, and has the coordinator read the ring.
+  // Opens the job, passes the client's descriptors to `act`, and then has the coordinator read the
+  // ring.
   void Play(const proto::Open& open, const std::function<void(const Fds&)>& act) {
     JobStats job_stats;
     OpenJob job(resources_, pool_, open, {index_}, job_stats, [](const std::string&) {});
@@ -120,7 +121,8 @@ void FuzzFrames(Bytes input) {
   }
 }
 
-// As a file, or as Protobuf's bytes, whose numbers a mutation moves much further.
+// The input is parsed as a binary Source if possible, and otherwise as a job file. Mutating the
+// binary form reaches extreme numbers much sooner.
 void FuzzJob(Bytes input) {
   proto::Job job;
   if (!job.mutable_source()->ParseFromArray(input.data(), static_cast<int>(input.size()))) {
@@ -138,7 +140,8 @@ void FuzzState(Bytes input) {
   Require(progress.cursor() == restored && restored.position <= state.samples());
 }
 
-// The input is the ring's two counts, then its bytes.
+// The first four bytes of the input choose the ring's two counts, and the rest is the ring's
+// content.
 void FuzzRing(Bytes input) {
   if (input.size() < 4) return;
   proto::Open open;
@@ -177,7 +180,7 @@ void FuzzNpy(Bytes input) {
   Require(header.offset + bytes <= input.size() + 4096);
 }
 
-// Manifests and brace patterns.
+// Fuzzes the readers of manifests and of brace patterns.
 void FuzzText(Bytes input) {
   const std::string text = DecodeText(AsText(input));
   if (text.size() < 200) Require(!ExpandBraces(text, 1000).empty());

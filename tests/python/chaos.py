@@ -24,7 +24,7 @@ EPOCHS = 50
 
 
 def kill(pid):
-    """Only while it is still our descendant: it may have ended since we learned its pid."""
+    """Kills a process only if it is still our descendant, since its pid may have been reused."""
     with suppress(OSError):
         if pid in descendants(os.getpid()):
             os.kill(pid, signal.SIGKILL)
@@ -90,7 +90,7 @@ def chaos(datasets, kills, seconds, seed=0, each_epoch=lambda: None):
 
 
 def recovery_milliseconds(dataset, victim):
-    """From a kill to the next batch that has to be made anew, by a loader with one worker."""
+    """Times a loader with one worker, from a kill to the first batch that is made after it."""
     times = []
     with sf.DataLoader(dataset, 4, num_workers=1, persistent_workers=True) as loader:
         loader.get_batch(0, 0)
@@ -123,7 +123,7 @@ def soak(kills, seconds):
         assert late[0] < early[0] + 8
         assert late[1] <= early[1]
 
-        # One daemon, since above each was killed long before a leak could show.
+        # This part keeps one daemon alive. Above, each was killed long before a leak could show.
         with sf.DataLoader(datasets["native"], 4, num_workers=2) as loader:
             daemon, usage = loader.stats()["daemon_pid"], []
             for _ in range(kills):

@@ -11,7 +11,7 @@ from support import AUGMENT, pull, rows_of, whole
 
 @pytest.fixture
 def counting(tmp_path):
-    """Sources whose field x counts on from one to the next, as a Mix's indices do."""
+    """Makes sources in which each sample's field x equals its index in their Mix."""
 
     def make(sizes):
         for number, size in enumerate(sizes):

@@ -14,7 +14,7 @@ from support import AUGMENT, daemon, eventually, noise, pull, rows_of, run, save
 
 
 def settle():
-    """A file is cached only once a second change could no longer have the same time."""
+    """Waits until the files are old enough for the cache to accept them."""
     time.sleep(0.06)
 
 
@@ -73,7 +73,8 @@ def test_a_changed_file_is_noticed_even_with_its_size_and_time_kept(tmp_path):
 
 
 def test_workers_killed_while_they_fill_the_cache(tmp_path):
-    for i in range(60):  # Bitmaps, so that much of a worker's time goes into writing the cache.
+    # Bitmaps decode quickly, so much of a worker's time goes into writing the cache.
+    for i in range(60):
         save(noise(700, 700, i), tmp_path / "a" / f"{i}.bmp")
     settle()
     source = sf.ImageFolder(tmp_path, AUGMENT)
@@ -139,7 +140,7 @@ def test_one_that_lags_joins_late_or_leaves_costs_nobody_a_batch(source, socket)
         batches = iter(stalled)
         rows = rows_of(next(batches))
         results = [trainers.submit(train, seed) for seed in range(4)]
-        for _ in range(2):  # A third could fall on the same task, which is an error by design.
+        for _ in range(2):  # A third kill could hit the same task, which would fail the batch.
             time.sleep(0.1)
             os.kill(eventually(lambda: stalled.stats()["worker_pids"])[-1], signal.SIGKILL)
         assert [result.result() for result in results] == [expected] * 4
@@ -182,7 +183,7 @@ def test_files_out_of_the_page_cache_are_read_ahead(tmp_path):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     if in_memory(files[1]):
         pytest.skip("this file system keeps its files in memory")
-    files[0].write_bytes(b"")  # So that the first batch's rows are never loaded.
+    files[0].write_bytes(b"")  # This keeps the first batch's rows from ever being loaded.
     with pytest.raises(sf.Error, match="empty"):
         sf.DataLoader(source, 4, num_workers=1).get_batch(0, 0)
     assert eventually(lambda: all(map(in_memory, files[1:4])))

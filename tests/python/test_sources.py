@@ -122,7 +122,7 @@ def test_shards_from_gnu_tar(tmp_path, dialect):
         save(noise(4, 4, seed), folder / f"{seed}.left.PNG")
         (folder / f"{seed}.txt").write_text(f"{'cat' if seed else 'dog'}\n")
         (folder / f"._{seed}.left.PNG").write_text("from macOS")
-    if dialect != "ustar":  # Its links cannot be that long.
+    if dialect != "ustar":  # A ustar link cannot have a target this long.
         (folder / "2.txt").unlink()
         (folder / "2.txt").hardlink_to(folder / "1.txt")
     tar = ["tar", f"--format={dialect}", "--sort=name", "-cf", "s.tar", "-C", "in", "."]

@@ -1,4 +1,4 @@
-"""What goes wrong with PyTorch's loader, as its users tell it, with only the import changed."""
+"""Problems that users report with PyTorch's loader, each solved by changing only the import."""
 
 import json
 import os
@@ -205,7 +205,7 @@ def test_a_cnn_ends_with_the_same_weights_whatever_the_workers_and_stops(tmp_pat
         return run([sys.executable, example, "--samples", "2000", *flags]).stdout.splitlines()
 
     *_, last_epoch, weights = train("--workers", "0")
-    assert int(last_epoch.split()[2]) > 1000  # Of 2000, where guessing gets 200.
+    assert int(last_epoch.split()[2]) > 1000  # Of the 2,000 images, guessing would get 200 right.
     assert train("--workers", "2")[-1] == train("--workers", "4")[-1] == weights
     saved = ("--checkpoint", tmp_path / "saved")
     assert train("--workers", "2", "--stop-after", "45", *saved)[-1] == "stopped in epoch 1"

@@ -31,7 +31,7 @@ class DecoderTest : public ::testing::Test {
     const Image whole{pixels.data(), size.height, size.width, 3, ptrdiff_t{3} * size.width};
     for (int i = 0; i < crops; ++i) {
       Box box{Below(size.height), Below(size.width)};
-      // Half of them tiny, since narrow crops take other paths through libjpeg.
+      // Half of the crops are tiny, since narrow crops take other paths through libjpeg.
       box.height = 1 + Below(std::min(size.height - box.top, i % 2 == 0 ? 3 : kMaxSide));
       box.width = 1 + Below(std::min(size.width - box.left, i % 4 < 2 ? 3 : kMaxSide));
       ASSERT_EQ(Read(file, box), Flatten(whole.Crop(box)))

@@ -20,7 +20,7 @@ class Painted : public LazyImage {
   Size size() const override { return {pixels_.height, pixels_.width}; }
   int channels() const override { return pixels_.channels; }
 
-  // Only the box exists, so that a read outside it shows under AddressSanitizer.
+  // Only the box is allocated, so that AddressSanitizer catches a read outside it.
   Image Read(const Box& box) override {
     asked = box;
     const Image whole{pixels_.data.data(), pixels_.height, pixels_.width, channels(),
@@ -77,7 +77,7 @@ std::string RandomOps(std::mt19937& random) {
   return ops;
 }
 
-// For images of one or three channels.
+// Returns colour ops, which need images of one or three channels.
 std::string RandomColourOps(std::mt19937& random) {
   const char* filter = std::array{"nearest", "bilinear", "bicubic"}[random() % 3];
   return fmt::format(R"(, {{"pad": {{"padding": [2]}}}}, {{"random_vertical_flip": {{}}}},

@@ -10,7 +10,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Drives a scheduler through one seeded schedule, beside a model of what each batch must come to.
+// Drives a scheduler through one random schedule, and checks each batch's outcome against a simple
+// model.
 class Simulation {
  public:
   explicit Simulation(uint32_t seed) : random_(seed), workers_(1 + Below(5)) {
@@ -42,7 +43,7 @@ class Simulation {
       }
       Pump();
     }
-    // With no more faults, everything asked for arrives.
+    // Once the faults stop, every batch that was submitted must be delivered.
     for (int round = 0; round < 10'000 && Outstanding(); ++round) {
       Revive(round % workers_.size());
       Release();
@@ -124,7 +125,8 @@ class Simulation {
     workers_[id] = {};
   }
 
-  // Never at one row often enough to fail the batch, so that it must change nothing.
+  // Workers never die at one row often enough to fail the batch, so their deaths must change
+  // nothing.
   void KillAtRandom(WorkerId id) {
     if (workers_[id].tasks.empty()) return Kill(id, kNoRow);
     const Scheduler::Task task = workers_[id].tasks.front();
@@ -236,7 +238,7 @@ TEST(Scheduler, JobsTakeTurnsHoweverMuchOneAsksFor) {
   EXPECT_EQ(served, (std::vector<JobId>{1, 2, 3, 1, 2, 3}));
 }
 
-// The verdicts of ten one-second ticks, as their initials, with '.' for none.
+// Runs ten ticks of one second. Returns the initial of each tick's verdict, or '.' if it had none.
 std::string Verdicts(Duration timeout, const std::function<uint64_t(int)>& status_at) {
   Scheduler scheduler(4s);
   scheduler.AddWorker(0);

@@ -15,7 +15,7 @@ struct Pixels {
   std::vector<uint8_t> data;
 };
 
-// Colour gradients, edges and noise: enough to show a wrong neighbour or a wrong weight.
+// Draws gradients, edges and noise, so that a wrong neighbour or a wrong weight changes the result.
 Pixels Pattern(int height, int width, uint32_t seed, int channels = 3);
 
 struct JpegOptions {
@@ -31,8 +31,8 @@ std::string EncodePng(const Pixels& pixels);
 void WriteFile(const std::filesystem::path& path, const std::string& bytes);
 std::string ReadFile(const std::filesystem::path& path);
 
-// `count` images of uneven size from `side` up, in three class folders. Every fifth is a PNG if
-// `with_png`.
+// Writes `count` images into three class folders. Their sizes vary from `side` upwards. With
+// `with_png`, every fifth is a PNG.
 void MakePhotos(const std::filesystem::path& root, int count, int side, bool with_png = true);
 
 class TempDir {

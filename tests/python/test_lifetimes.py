@@ -1,6 +1,7 @@
 """Tests cleanup after a trainer, unusual machines, and the limits on input."""
 
 import ctypes
+import gc
 import json
 import os
 import resource
@@ -85,6 +86,47 @@ def test_nothing_is_left_two_seconds_after_the_trainer_ends(tmp_path, photos, en
     assert errors.splitlines()[-1:] == ["KeyboardInterrupt"] * (end == "SIGINT")
     assert errors.count("Traceback") == (end == "SIGINT")
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_a_trainer_may_exit_while_its_threads_are_in_a_dataset_or_a_sampler(tmp_path):
+    command = script(
+        tmp_path,
+        """
+        import threading, time, seedfeed as sf
+
+        inside = threading.Semaphore(0)
+
+        def linger():
+            inside.release()
+            while True:
+                time.sleep(0.001)
+
+        class Data:
+            def __len__(self):
+                return 2
+            def __getitem__(self, index):
+                return linger() if index == 1 else 1 / 0
+
+        for options in ({"sampler": [1]}, {"sampler": iter(linger, 0)}, {"on_error": "replace"}):
+            loader = sf.DataLoader(Data(), **options)
+            threading.Thread(target=list, args=[loader], daemon=True).start()
+            inside.acquire()
+        """,
+    )
+    assert run(command).stderr == ""
+
+
+def test_a_loader_that_its_own_sampler_refers_to_is_collected(source):
+    class Sampler(list):
+        pass
+
+    sampler = Sampler(range(20))
+    sampler.loader = sf.DataLoader(source, sampler=sampler)
+    next(iter(sampler.loader))
+    pid = sampler.loader.stats()["daemon_pid"]
+    del sampler
+    gc.collect()
+    assert not alive(pid)
 
 
 def test_a_thousand_loaders_leave_nothing(source):

@@ -125,7 +125,7 @@ class SlotWriter:
         return np.ndarray(shape, dtype, raw)
 
     def place(self, block: Any) -> None:
-        """Records where a block is in the slot. It is copied there unless it was allocated there."""
+        """Records where a block is in the slot, after copying it there if it was made elsewhere."""
         raw = np.frombuffer(
             block.raw() if isinstance(block, pickle.PickleBuffer) else block, np.uint8
         )

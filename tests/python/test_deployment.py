@@ -181,6 +181,6 @@ def test_the_code_in_the_manual_runs(photos, tmp_path):
     for command in commands:
         if "--watch" not in command and "--prometheus" not in command:
             run(["sh", "-c", command], cwd=tmp_path, env=WITH_OUR_PATH)
-    for page in pages:
+    for page in [*pages, REPOSITORY / "CONTRIBUTING.md"]:
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

@@ -3,8 +3,8 @@ file(STRINGS pyproject.toml version REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(seedfeed VERSION ${version} LANGUAGES CXX)
 
-option(SEEDFEED_TESTS "Build the tests and the examples" OFF)
-option(SEEDFEED_PYTHON "Build the Python extensions" OFF)
+option(SEEDFEED_TESTS "Build the tests" OFF)
+option(SEEDFEED_PYTHON "Build the Python extension module" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

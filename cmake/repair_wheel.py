@@ -1,4 +1,4 @@
-"""auditwheel, made to bundle zlib too: its policy counts on the system for that."""
+"""Runs auditwheel, patched to bundle zlib, which it normally expects the system to provide."""
 
 import sys
 from dataclasses import replace

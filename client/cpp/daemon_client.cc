@@ -143,8 +143,7 @@ void DaemonClient::Drop(const SharedRequest& request) {
 }
 
 void DaemonClient::SendRequests() {
-  // If the ring is full, the rest are sent by a later call. One always comes, since Poll calls
-  // this.
+  // If the ring is full, the remaining requests wait for the next Poll, which calls this again.
   for (Entry& entry : entries_) {
     const Request& request = *entry.request;
     const Step& step = request.step;

@@ -21,7 +21,7 @@ OpenRequest MakeOpenRequest(const proto::Job& job, const ScanResult& scan);
 // Returns a native job's number of samples: its subset's if it has one, and otherwise its source's.
 uint64_t CountSamples(const proto::Job& job, const ScanResult& scan);
 
-// Builds the same Plan that the coordinator builds from a native job's request.
+// Builds the client's Plan for a native job.
 Plan MakePlan(const proto::Job& job, const ScanResult& scan);
 
 }  // namespace seedfeed

@@ -46,8 +46,8 @@ class Prefetcher {
         Taken taken{request, engine.Take(request)};
         if (submitted_ > 0 && queue_.front() == request) PopFront();
         last_taken_ = request;
-        // A deep queue holds small batches, for which waking the coordinator is much of the cost.
-        // So it is refilled only when an eighth of it has been used.
+        // A queue is usually deep because its batches are small, and then waking the coordinator is
+        // much of their cost. So the queue is refilled only when an eighth of it has been used.
         if (submitted_ + depth / 8 <= depth) {
           Submit(List(CursorAfter(*request), depth, /*due=*/false, steps), engine);
         }
@@ -105,8 +105,8 @@ class Prefetcher {
     return request;
   }
 
-  // Extends the queue to `count` steps, starting at `from` if it is empty. Returns `count`, or the
-  // length of the queue if the steps ran out first.
+  // If the queue has fewer than `count` steps, appends the next `count`, starting at `from` if it
+  // is empty. Returns the smaller of `count` and the queue's length.
   size_t List(const Cursor& from, size_t count, bool due, Steps& steps) {
     if (queue_.size() < count) {
       const Cursor next = queue_.empty() ? from : CursorAfter(*queue_.back());

@@ -32,7 +32,7 @@ const Limits& Limits::Get() {
       .frame_bytes = {"SEEDFEED_MAX_FRAME_BYTES", uint64_t{64} << 20},
       .file_bytes = {"SEEDFEED_MAX_FILE_BYTES", uint64_t{1} << 30},
       .pixels = {"SEEDFEED_MAX_PIXELS", uint64_t{1} << 28},
-      .scans = {"SEEDFEED_MAX_SCANS", 500},
+      .jpeg_scans = {"SEEDFEED_MAX_SCANS", 500},
       .nesting = {"SEEDFEED_MAX_NESTING", 8},
       .batch_bytes = {"SEEDFEED_MAX_BATCH_BYTES", uint64_t{8} << 30},
       .prefetch_bytes = {"SEEDFEED_MAX_PREFETCH_BYTES", UsableMemory() / 2},

@@ -31,7 +31,7 @@ struct Limits {
   Limit frame_bytes;
   Limit file_bytes;
   Limit pixels;
-  Limit scans;
+  Limit jpeg_scans;
   Limit nesting;
   Limit batch_bytes;
   Limit prefetch_bytes;

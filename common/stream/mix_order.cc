@@ -12,12 +12,12 @@
 namespace seedfeed {
 namespace {
 
-// The sources are the leaves of a binary tree. Each inner node, or fork, divides its turns between
+// The sources are the leaves of a binary tree. Each inner node, or split, divides its turns between
 // its two branches in proportion to their weights. It does so by a formula, so any position can be
 // computed without the positions before it.
 //
 // The tree is built by joining the two lightest nodes first. Weights then grow quickly towards the
-// root, so the forks higher up add little rounding error to a source's count.
+// root, so the splits higher up add little rounding error to a source's count.
 class MixOrder : public Order {
  public:
   MixOrder(const proto::Mix& mix, std::span<const uint64_t> sizes, bool shuffle)
@@ -43,8 +43,8 @@ class MixOrder : public Order {
     while (lightest.size() > 1) {
       const auto left = lightest.extract(lightest.begin());
       const auto right = lightest.extract(lightest.begin());
-      lightest.emplace(left.key() + right.key(), parts_.size() + forks_.size());
-      forks_.push_back({left.key(), left.key() + right.key(), left.mapped(), right.mapped()});
+      lightest.emplace(left.key() + right.key(), parts_.size() + splits_.size());
+      splits_.push_back({left.key(), left.key() + right.key(), left.mapped(), right.mapped()});
     }
     root_ = lightest.begin()->second;
     length_ = mix.has_length() ? mix.length() : samples;
@@ -59,21 +59,21 @@ class MixOrder : public Order {
     Wide turn = Wide{epoch} * length_ + position;
     size_t node = root_;
     while (node >= parts_.size()) {
-      const Fork& fork = forks_[node - parts_.size()];
-      const Wide before = fork.LeftTurns(turn);
-      const bool left = fork.LeftTurns(turn + 1) != before;
+      const Split& split = splits_[node - parts_.size()];
+      const Wide before = split.LeftTurns(turn);
+      const bool left = split.LeftTurns(turn + 1) != before;
       turn = left ? before : turn - before;
-      node = left ? fork.left : fork.right;
+      node = left ? split.left : split.right;
     }
     Part& part = parts_[node];
-    const auto pass = static_cast<uint64_t>(turn / part.size);
+    const auto visit = static_cast<uint64_t>(turn / part.size);
     const auto place = static_cast<uint64_t>(turn % part.size);
-    if (!shuffle_) return {part.first + place, pass};
-    if (part.keyed_for != std::pair(seed, pass)) {
-      part.order.emplace(part.size, Draws({seed, 0, node, pass}, Purpose(kMixKind)));
-      part.keyed_for = {seed, pass};
+    if (!shuffle_) return {part.first + place, visit};
+    if (part.keyed_for != std::pair(seed, visit)) {
+      part.order.emplace(part.size, Draws({seed, 0, node, visit}, Purpose(kMixKind)));
+      part.keyed_for = {seed, visit};
     }
-    return {part.first + (*part.order)(place), pass};
+    return {part.first + (*part.order)(place), visit};
   }
 
  private:
@@ -85,21 +85,21 @@ class MixOrder : public Order {
     std::optional<std::pair<uint64_t, uint64_t>> keyed_for = {};
     std::optional<Permutation> order = {};
   };
-  struct Fork {
-    // Returns how many of the fork's first `turns` go to its left branch.
+  struct Split {
+    // Returns how many of the split's first `turns` go to its left branch.
     Wide LeftTurns(Wide turns) const {
       return turns / quota * left_quota + (turns % quota * left_quota + quota / 2) / quota;
     }
 
     uint64_t left_quota;
     uint64_t quota;
-    size_t left;  // A node number. The parts come first, and the forks after them.
+    size_t left;  // A node number. The parts come first, and the splits after them.
     size_t right;
   };
 
   bool shuffle_;
   std::vector<Part> parts_;
-  std::vector<Fork> forks_;
+  std::vector<Split> splits_;
   size_t root_ = 0;
   uint64_t length_ = 0;
 };

@@ -133,7 +133,7 @@ uint64_t Permutation::operator()(uint64_t position) const {
   const uint64_t high_mask = (uint64_t{1} << high_bits_) - 1;
   uint64_t x = position;
   // The Feistel network permutes a range of less than twice the size. It is applied again until the
-  // result is below the size, which takes fewer than two rounds on average.
+  // result is below the size, which takes fewer than two applications on average.
   do {
     uint64_t low = x & low_mask;
     uint64_t high = x >> low_bits_;

@@ -55,7 +55,7 @@ uint32_t Plan::ValidRows(uint64_t position) const {
 void Plan::Deal(const Cursor& at, std::vector<Sample>& samples) {
   samples.resize(Rows(at.position));
   for (uint32_t row = 0; row < samples.size(); ++row) {
-    const uint64_t position = std::min(PositionOfRow(at.position, row), end_ - 1);
+    const uint64_t position = std::min(at.position + row * world_size_ + rank_, end_ - 1);
     samples[row] = order_->At(at.seed, at.epoch, position);
   }
 }

@@ -32,8 +32,12 @@ struct Step {
   std::vector<Sample> samples = {};
 };
 
-// Cuts the epochs of a built-in order into steps, and deals each step's samples to the ranks. The
-// client and the coordinator each have one, and they agree because both are built from the job.
+// Cuts the epochs of a built-in order into steps, and deals each step's samples to the ranks.
+//
+// The client and the coordinator each build a Plan from the job, and the coordinator's deals the
+// samples. A weighted order is the exception. Dealing it takes time that grows with the dataset,
+// and the coordinator must never block, so the client deals it and lists the samples in each
+// request.
 class Plan {
  public:
   // `samples` is the dataset's length. If the job draws from a Mix by its weights, `mix_sizes` has
@@ -47,9 +51,6 @@ class Plan {
   // The steps, and this rank's rows including padding, in an epoch that runs from its start.
   uint64_t steps() const;
   uint64_t rows_in_epoch() const;
-  // True for a weighted order. Dealing one takes time that grows with the dataset, and the
-  // coordinator must never block, so the client deals it and lists the samples in each request.
-  bool dealt_by_client() const { return dealt_by_client_; }
 
   // Returns where a step starts, in an epoch that runs from its start. A step whose position would
   // overflow gets the largest position, at which no step starts.
@@ -60,16 +61,14 @@ class Plan {
 
   // The remaining methods require that a step starts at the position that they are given.
 
-  // Describes the step. Its samples are left empty unless `with_samples` or dealt_by_client().
+  // Describes the step. Its samples are listed only with `with_samples`, or if the order is
+  // weighted.
   Step StepAt(const Cursor& at, bool with_samples = false);
   // Returns the next step's position, or the epoch's length after the last step.
   uint64_t After(uint64_t position) const;
   uint32_t Rows(uint64_t position) const;
   // Returns the number of rows that are not padding. Those rows come first.
   uint32_t ValidRows(uint64_t position) const;
-  uint64_t PositionOfRow(uint64_t position, uint32_t row) const {
-    return position + row * world_size_ + rank_;
-  }
   // Replaces `samples` with this rank's share of the step.
   void Deal(const Cursor& at, std::vector<Sample>& samples);
 

@@ -23,8 +23,8 @@ proto::State ParseState(std::string_view json);
 // A pass is one iterator's walk over an epoch. At most one pass runs at a time.
 class Progress {
  public:
-  // `length` is the length of an epoch, which a custom sampler's need not have. With `fixed_seed`,
-  // Restore refuses a state that has another seed.
+  // `length` is the epoch's length, and is unset for a custom sampler. With `fixed_seed`, Restore
+  // refuses a state that has another seed.
   Progress(proto::State identity, std::optional<uint64_t> length, uint64_t seed, bool fixed_seed,
            bool several_ranks);
 
@@ -50,7 +50,8 @@ class Progress {
 
   // Chooses the epoch of the next pass.
   void SetEpoch(uint64_t epoch);
-  // Continues from the place of `other`, which belongs to the dataset as it was before it changed.
+  // Takes the seed, epoch and position from `other`, the Progress that the loader had before its
+  // dataset changed.
   void TakeOver(const Progress& other);
 
   // Returns the JSON of a state that resumes at `at`.

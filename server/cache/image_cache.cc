@@ -11,13 +11,13 @@
 namespace seedfeed {
 namespace {
 
-// The table has one slot for every kBytesPerSlot of the budget, and a record takes at least twice
-// that. So the table is never more than half full.
-constexpr uint64_t kBytesPerSlot = 512;
+// The table has one bucket for every kBytesPerBucket of the budget, and a record takes at least
+// twice that. So the table is never more than half full.
+constexpr uint64_t kBytesPerBucket = 512;
 
 }  // namespace
 
-ImageCache::Name::Name(const InputFile& file, uint64_t offset, bool exif) {
+ImageCache::ImageId::ImageId(const InputFile& file, uint64_t offset, bool exif) {
   using namespace std::chrono_literals;
   const struct stat& it = file.status();
   const auto since_1970 = [](const timespec& time) {
@@ -43,7 +43,7 @@ ImageCache::Name::Name(const InputFile& file, uint64_t offset, bool exif) {
 SharedFd ImageCache::Create(uint64_t budget) {
   CheckCacheSize(budget);
   SharedFd segment = MakeSegment("seedfeed-cache", budget);
-  const uint64_t start = sizeof(Header) + budget / kBytesPerSlot * sizeof(uint64_t);
+  const uint64_t start = sizeof(Header) + budget / kBytesPerBucket * sizeof(uint64_t);
   Reserve(*segment, 0, start);
   ImageCache(segment).header().used = start;
   return segment;
@@ -53,29 +53,29 @@ ImageCache::ImageCache(SharedFd segment)
     : segment_(std::move(segment)),
       mapping_(*segment_, Mapping::kReadWrite),
       table_(reinterpret_cast<std::atomic<uint64_t>*>(mapping_.data() + sizeof(Header)),
-             budget() / kBytesPerSlot) {}
+             budget() / kBytesPerBucket) {}
 
 uint64_t ImageCache::RoomFor(Size size) {
   const uint64_t bytes = sizeof(Record) + uint64_t{3} * size.height * size.width + Arena::kSlack;
-  return std::max((bytes + 7) / 8 * 8, 2 * kBytesPerSlot);
+  return std::max((bytes + 7) / 8 * 8, 2 * kBytesPerBucket);
 }
 
 bool ImageCache::HasRoom(Size size) const { return used() + RoomFor(size) <= budget(); }
 
-std::optional<Image> ImageCache::Find(const Name& name) const {
-  for (uint64_t slot = name.low % table_.size();; slot = (slot + 1) % table_.size()) {
-    const uint64_t offset = table_[slot].load(std::memory_order_acquire);
+std::optional<Image> ImageCache::Find(const ImageId& id) const {
+  for (uint64_t bucket = id.low % table_.size();; bucket = (bucket + 1) % table_.size()) {
+    const uint64_t offset = table_[bucket].load(std::memory_order_acquire);
     if (offset == 0) return std::nullopt;
     auto* record = reinterpret_cast<Record*>(mapping_.data() + offset);
-    if (record->low != name.low || record->high != name.high) continue;
+    if (record->low != id.low || record->high != id.high) continue;
     const Size size = record->size;
     return Image{reinterpret_cast<uint8_t*>(record + 1), size.height, size.width, 3,
                  ptrdiff_t{3} * size.width};
   }
 }
 
-void ImageCache::Insert(const Name& name, const Image& image, Arena& arena) {
-  if (Find(name)) return;  // Another worker has added it meanwhile.
+void ImageCache::Insert(const ImageId& id, const Image& image, Arena& arena) {
+  if (Find(id)) return;  // Another worker has added it meanwhile.
   const uint64_t room = RoomFor(image.size());
   uint64_t offset = used();
   do {
@@ -85,7 +85,7 @@ void ImageCache::Insert(const Name& name, const Image& image, Arena& arena) {
   // The record is written through the descriptor and not the mapping, so that a shortage of memory
   // gives an error and not a SIGBUS.
   const bool dense = image.stride == static_cast<ptrdiff_t>(image.row_bytes());
-  Record record{name.low, name.high, image.size()};
+  Record record{id.low, id.high, image.size()};
   std::array<std::byte, Arena::kSlack> slack{};
   const std::array<iovec, 3> parts{
       {{&record, sizeof record},
@@ -96,8 +96,8 @@ void ImageCache::Insert(const Name& name, const Image& image, Arena& arena) {
     return;
   }
   // Publish last: a kill before this leaves the record unseen.
-  for (uint64_t slot = name.low % table_.size();; slot = (slot + 1) % table_.size()) {
-    if (uint64_t empty = 0; table_[slot].compare_exchange_strong(empty, offset)) break;
+  for (uint64_t bucket = id.low % table_.size();; bucket = (bucket + 1) % table_.size()) {
+    if (uint64_t empty = 0; table_[bucket].compare_exchange_strong(empty, offset)) break;
   }
   ++header().images;
 }

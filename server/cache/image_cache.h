@@ -1,6 +1,6 @@
-// The cache of decoded images. It is one segment that all of a daemon's workers share:
+// The cache of decoded images. It is one segment that all of a daemon's native workers share:
 //
-//   | Header | uint64 table[slots] | records, each a Record and its pixels |
+//   | Header | uint64 table[buckets] | records, each a Record and its pixels |
 //
 // The cache never evicts. Under a shuffle every image is equally likely to come next, so replacing
 // one would gain nothing.
@@ -20,9 +20,9 @@ namespace seedfeed {
 
 class ImageCache {
  public:
-  // The key of one stored image. It changes when the file does.
-  struct Name {
-    Name(const InputFile& file, uint64_t offset, bool exif);
+  // Identifies one stored image. It changes when the file does.
+  struct ImageId {
+    ImageId(const InputFile& file, uint64_t offset, bool exif);
 
     uint64_t low;
     uint64_t high;
@@ -35,10 +35,10 @@ class ImageCache {
   explicit ImageCache(SharedFd segment);
 
   // Returns a view of the cached pixels, which the caller must not change.
-  std::optional<Image> Find(const Name& name) const;
+  std::optional<Image> Find(const ImageId& id) const;
   bool HasRoom(Size size) const;
   // Adds an image, which must have three channels. Does nothing if there is no room.
-  void Insert(const Name& name, const Image& image, Arena& arena);
+  void Insert(const ImageId& id, const Image& image, Arena& arena);
 
   uint64_t budget() const { return mapping_.size(); }
   uint64_t used() const { return header().used; }

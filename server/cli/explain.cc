@@ -42,7 +42,7 @@ std::string DescribeValue(const Replay& replay, const FieldSpec& field, const st
 }  // namespace
 
 void Explain(const ReplayFlags& flags) {
-  const Replay replay(ReadJob(flags.job), flags);
+  const Replay replay(ReadJob(flags.job_file), flags);
   fmt::print("{}\n", replay.title());
   const std::vector<FieldSpec>& fields = replay.dataset().layout().fields();
   for (size_t row = 0; row < replay.rows().size(); ++row) {

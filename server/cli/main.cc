@@ -49,7 +49,8 @@ int Main(int argc, char** argv) {
   LoaderOptions options{.executable = "/proc/self/exe"};
   const auto add_daemon_options = [&](CLI::App& command) {
     command
-        .add_option("--workers", options.workers, "Of a private daemon (default: the usable cores)")
+        .add_option("--workers", options.workers,
+                    "Workers in a private daemon (default: the usable cores)")
         ->check(worker_range);
     command.add_option("--socket", options.socket, "A running daemon (default: $SEEDFEED_SOCKET)");
     command
@@ -60,7 +61,7 @@ int Main(int argc, char** argv) {
 
   RunFlags flags;
   CLI::App* run = app.add_subcommand("run", "Pull a job's batches; print the rate and a digest");
-  run->add_option("JOB", flags.job, "The job's JSON file")->required();
+  run->add_option("JOB", flags.job_file, "The job's JSON file")->required();
   run->add_option("--epochs", flags.epochs, "Stop when this many are done in all (default: 1)")
       ->check(CLI::Range(int64_t{0}, int64_t{1} << 48));
   run->add_option("--state", flags.state, "Checkpoint to this file, and resume from it");
@@ -78,7 +79,7 @@ int Main(int argc, char** argv) {
   CLI::App* show = app.add_subcommand("status", "Show the jobs, and whether the loader keeps up");
   show->add_option("--socket", asked.socket, "One daemon (default: all of yours on this machine)")
       ->envname("SEEDFEED_SOCKET");
-  CLI::Option* watch = show->add_flag("--watch", asked.watch, "Again every second");
+  CLI::Option* watch = show->add_flag("--watch", asked.watch, "Refresh every second");
   CLI::Option* json = show->add_flag("--json", asked.json, "As one line of JSON");
   show->add_option("--prometheus", asked.prometheus,
                    "Serve metrics, on loopback unless HOST is given")
@@ -89,7 +90,7 @@ int Main(int argc, char** argv) {
   ReplayFlags batch;
   const auto add_replay = [&](const char* name, const char* purpose) {
     CLI::App* command = app.add_subcommand(name, purpose);
-    command->add_option("JOB", batch.job, "The job's JSON file")->required();
+    command->add_option("JOB", batch.job_file, "The job's JSON file")->required();
     const CLI::Range count(int64_t{0}, INT64_MAX, "");
     command->add_option("--epoch", batch.epoch, "Default: 0")->check(count);
     CLI::Option* step = command->add_option("--step", batch.step, "Within the epoch (default: 0)");

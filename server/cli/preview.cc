@@ -76,7 +76,7 @@ void WritePng(const Image& image, const std::string& path) {
 }  // namespace
 
 void Preview(const ReplayFlags& flags, const std::string& output_path) {
-  proto::Job job = ReadJob(flags.job);
+  proto::Job job = ReadJob(flags.job_file);
   MakeViewable(*job.mutable_source());
   const Replay replay(std::move(job), flags);
   const Pipeline* pipeline = replay.dataset().source().pipeline();

@@ -9,7 +9,7 @@
 namespace seedfeed {
 
 struct ReplayFlags {
-  std::string job;
+  std::string job_file;
   uint64_t epoch = 0;
   uint64_t step = 0;
   std::optional<uint64_t> position;  // If this is set, it is used in place of `step`.

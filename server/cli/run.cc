@@ -125,9 +125,9 @@ class Run {
 }  // namespace
 
 int RunJob(const RunFlags& flags, LoaderOptions options) {
-  options.directory = std::filesystem::path(flags.job).parent_path();
+  options.directory = std::filesystem::path(flags.job_file).parent_path();
   options.on_wait = ThrowIfStopped;
-  const std::string json = ReadText(flags.job);
+  const std::string json = ReadText(flags.job_file);
   for (const int signal : {SIGINT, SIGTERM}) {
     std::signal(signal, [](int number) { stop_signal = number; });
   }

@@ -8,7 +8,7 @@
 namespace seedfeed {
 
 struct RunFlags {
-  std::string job;
+  std::string job_file;
   uint64_t epochs = 1;
   std::string state;
 };

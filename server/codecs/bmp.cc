@@ -72,7 +72,7 @@ class BmpCodec : public Codec {
     for (uint32_t i = 0; i < colours; ++i) {
       std::ranges::reverse_copy(Part(offset + i * entry_bytes, 3), palette_[i].begin());
     }
-    // Some writers' offset leaves out the palette.
+    // Some programs write a pixel offset that points at the palette, so the palette is skipped.
     if (start_ == offset) start_ += colours * entry_bytes;
   }
 

@@ -15,7 +15,6 @@ class Decoder : public LazyImage {
   void Open(Bytes file, bool use_exif, Arena& arena);
 
   Size size() const override { return orientation_.Upright(stored_); }
-  int channels() const override { return 3; }
   Image Read(const Box& box) override;
   bool clean() const { return codec_->clean(); }
 

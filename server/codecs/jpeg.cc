@@ -140,7 +140,8 @@ class JpegCodec : public Codec {
     ++decoder->err->num_warnings;
   }
 
-  // A file that lacks only its end marker is whole. If more is missing, a warning follows.
+  // Supplies an end marker, so that a file which lacks only that still decodes. If pixel data is
+  // missing too, libjpeg warns and OnWarning throws.
   static boolean OnEndOfFile(j_decompress_ptr decoder) {
     auto& source = *static_cast<Source*>(decoder->src);
     if (source.ran_out) Truncated();
@@ -158,7 +159,7 @@ class JpegCodec : public Codec {
   }
 
   static void CheckScans(j_common_ptr decoder) {
-    const Limit& limit = Limits::Get().scans;
+    const Limit& limit = Limits::Get().jpeg_scans;
     const uint64_t scans = reinterpret_cast<j_decompress_ptr>(decoder)->input_scan_number;
     if (scans > limit.value()) {
       throw BadSample(limit.Refusal("the number of scans in the JPEG", scans));

@@ -21,9 +21,9 @@ BatchCache::BatchCache(uint64_t slot_bytes, uint64_t& bytes_in_use)
       bytes_in_use_(bytes_in_use),
       segment_(MakeSegment("seedfeed-batch-cache", depth_ * slot_bytes)) {}
 
-std::shared_ptr<BatchCache::Entry> BatchCache::Find(const Key& key) {
+std::shared_ptr<BatchCache::Entry> BatchCache::Find(const BatchHash& hash) {
   for (const std::shared_ptr<Entry>& entry : entries_) {
-    if (entry->key != key || entry->state == Entry::kLost) continue;
+    if (entry->hash != hash || entry->state == Entry::kLost) continue;
     if (entry->state == Entry::kReady && entry->wanted_by > 0) --entry->wanted_by;
     return entry;
   }
@@ -45,19 +45,19 @@ std::optional<size_t> BatchCache::FreeSlot() {
   return entries_.size() - 1;
 }
 
-std::shared_ptr<BatchCache::Entry> BatchCache::Start(const Key& key, uint64_t seed) {
+std::shared_ptr<BatchCache::Entry> BatchCache::Start(const BatchHash& hash, uint64_t seed) {
   const size_t alike = std::ranges::count_if(
       seeds_, [seed](const auto& member) { return member.second.value_or(seed) == seed; });
   const std::optional<size_t> slot = alike > 1 ? FreeSlot() : std::nullopt;
   if (!slot) return nullptr;
   return entries_[*slot] = std::make_shared<Entry>(
-             Entry{key, static_cast<uint32_t>(*slot), ++started_, alike - 1});
+             Entry{hash, static_cast<uint32_t>(*slot), ++started_, alike - 1});
 }
 
-std::shared_ptr<BatchCache> BatchCaches::For(const std::string& job, uint64_t slot_bytes) {
+std::shared_ptr<BatchCache> BatchCaches::For(const std::string& identity, uint64_t slot_bytes) {
   std::erase_if(caches_, [](const auto& entry) { return entry.second.expired(); });
-  std::shared_ptr<BatchCache> cache = caches_[job].lock();
-  if (!cache) caches_[job] = cache = std::make_shared<BatchCache>(slot_bytes, bytes_);
+  std::shared_ptr<BatchCache> cache = caches_[identity].lock();
+  if (!cache) caches_[identity] = cache = std::make_shared<BatchCache>(slot_bytes, bytes_);
   return cache;
 }
 

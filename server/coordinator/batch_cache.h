@@ -11,14 +11,15 @@
 
 namespace seedfeed {
 
-// Holds the recent batches of jobs that differ at most in their seed. When several of those jobs
-// request the same batch, it is made once, here, and copied into each job's slot.
+// Holds the recent batches of jobs that would make the same batch from the same seed, epoch and
+// samples (see Identity in batch_sharing.cc). When several of those jobs request one batch, it is
+// made once, here, and copied into each job's slot.
 //
 // No client maps this memory, and no job waits for room in it. If the cache is full, or a batch is
 // requested after it has been replaced, the batch is simply made again.
 class BatchCache {
  public:
-  using Key = std::pair<uint64_t, uint64_t>;
+  using BatchHash = std::pair<uint64_t, uint64_t>;
   using Waiter = std::function<void()>;
 
   // One cached batch. Its slot is not reused while anything but the cache holds the entry.
@@ -27,7 +28,7 @@ class BatchCache {
     // again.
     void Settle(bool succeeded);
 
-    Key key;
+    BatchHash hash;
     uint32_t slot;
     uint64_t serial;
     size_t wanted_by;  // The number of jobs that have not yet requested this batch.
@@ -42,16 +43,16 @@ class BatchCache {
 
   const SharedFd& segment() const { return segment_; }
 
-  // A job joins with no seed, and again with its seed at each request.
+  // Adds a job as a member, or updates its seed. The seed is unset until the job's first request.
   void Join(const void* member, std::optional<uint64_t> seed) { seeds_[member] = seed; }
   void Leave(const void* member) { seeds_.erase(member); }
   bool shared() const { return seeds_.size() > 1; }
 
   // Returns the entry of a batch that is ready or being made, or null.
-  std::shared_ptr<Entry> Find(const Key& key);
-  // Adds an entry for a batch that the caller will make. Returns null if no other member has this
-  // seed, or if there is no room.
-  std::shared_ptr<Entry> Start(const Key& key, uint64_t seed);
+  std::shared_ptr<Entry> Find(const BatchHash& hash);
+  // Adds an entry for a batch that the caller will make. Returns null if every other member last
+  // requested with a different seed, or if there is no room.
+  std::shared_ptr<Entry> Start(const BatchHash& hash, uint64_t seed);
 
  private:
   std::optional<size_t> FreeSlot();
@@ -65,10 +66,10 @@ class BatchCache {
   uint64_t started_ = 0;
 };
 
-// A daemon's batch caches, one for each group of identical jobs.
+// A daemon's batch caches, one for each group of jobs that make the same batches.
 class BatchCaches {
  public:
-  std::shared_ptr<BatchCache> For(const std::string& job, uint64_t slot_bytes);
+  std::shared_ptr<BatchCache> For(const std::string& identity, uint64_t slot_bytes);
   uint64_t bytes() const { return bytes_; }
 
  private:

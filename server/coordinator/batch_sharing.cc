@@ -6,8 +6,8 @@ namespace seedfeed {
 namespace {
 
 // Two jobs have the same identity if the same seed and samples give them the same batch. The rank
-// is included because another rank never asks for the same batch. The timeout is included so that
-// waiting for another job's batch ends as soon as waiting for one's own would.
+// is included because another rank never asks for the same batch. The timeout is included so that a
+// job never waits for a batch that is being made under a longer timeout.
 std::string Identity(const proto::Open& open, uint64_t slot_bytes) {
   const proto::Job& job = open.job();
   return fmt::format("{} {} {} {} {} {} {} {} {}", slot_bytes, open.catalog().fingerprint(),
@@ -15,11 +15,11 @@ std::string Identity(const proto::Open& open, uint64_t slot_bytes) {
                      job.rank(), job.on_error(), job.timeout(), job.source().SerializeAsString());
 }
 
-BatchCache::Key KeyOf(const RequestRecord& request, std::span<const Sample> samples) {
-  const XXH128_hash_t hash = XXH3_128bits_withSeed(
+BatchCache::BatchHash HashOf(const RequestRecord& request, std::span<const Sample> samples) {
+  const XXH128_hash_t bits = XXH3_128bits_withSeed(
       samples.data(), samples.size_bytes(),
       Hash().Number(request.seed).Number(request.epoch).Number(request.valid_rows).value());
-  return {hash.low64, hash.high64};
+  return {bits.low64, bits.high64};
 }
 
 }  // namespace
@@ -39,10 +39,10 @@ Scheduler::Work BatchSharing::Decide(const RequestRecord& request, std::span<con
                                      Claim& claim, const BatchCache::Waiter& retry) {
   cache_->Join(this, request.seed);
   if (!cache_->shared()) return Scheduler::Work::kMake;
-  const BatchCache::Key key = KeyOf(request, samples);
-  const std::shared_ptr<BatchCache::Entry> found = cache_->Find(key);
+  const BatchCache::BatchHash hash = HashOf(request, samples);
+  const std::shared_ptr<BatchCache::Entry> found = cache_->Find(hash);
   if (!found) {
-    claim.entry = cache_->Start(key, request.seed);
+    claim.entry = cache_->Start(hash, request.seed);
     if (claim.entry) claim.sharing = Sharing::kLead;
     return Scheduler::Work::kMake;
   }

@@ -10,7 +10,7 @@
 
 namespace seedfeed {
 
-// One native job's membership of the BatchCache that it shares with identical jobs.
+// One native job's membership of a BatchCache.
 class BatchSharing {
  public:
   // What one requested batch holds in the cache.

@@ -143,8 +143,8 @@ void ServeShared(const std::filesystem::path& socket, const DaemonOptions& optio
 
 void ServePrivate(const DaemonOptions& options) {
   PrepareProcess(spdlog::level::warn);
-  // A scheduler such as Slurm sends these to every process of a job. The daemon ignores them, so
-  // that the trainer can finish its step.
+  // Slurm and its like send these signals to all of a program's processes. The daemon ignores them,
+  // so that the trainer can finish its step.
   for (const int signal : {SIGINT, SIGHUP, SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
   Fd socket = PassedFd(0);
   Core core(options, "");

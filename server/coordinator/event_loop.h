@@ -27,7 +27,7 @@ class EventLoop {
   [[nodiscard]] Subscription After(std::chrono::nanoseconds delay, Callback callback);
 
   void Run();
-  // Runs what is ready now, and returns.
+  // Runs the callbacks that are ready now, and returns. The fuzzer uses this in place of Run.
   void Poll();
   void Stop();
 

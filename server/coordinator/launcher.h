@@ -22,7 +22,8 @@ class Launcher {
   virtual void Overdue(std::chrono::nanoseconds /*waited*/) {}
   // Called when a worker's WorkerHello arrives.
   virtual void Answered() {}
-  // The pool's jobs fail after this many launches in a row have failed.
+  // The pool's jobs fail if one worker fails to launch this many times in a row while no other
+  // worker is running.
   virtual int tries() const { return 3; }
   // Says why the last launch failed.
   virtual std::string fault() const { return "it ended at once"; }
@@ -43,8 +44,8 @@ class NativeLauncher : public Launcher {
   SharedFd cache_;
 };
 
-// Has workers forked by the template, a Python process that has imported the dataset's modules. It
-// restarts the template if that dies.
+// Asks the template to fork each worker. The template is a Python process that has imported the
+// dataset's modules, and is restarted if it dies.
 class TemplateLauncher : public Launcher {
  public:
   TemplateLauncher(EventLoop& loop, Children& children, const proto::PythonCommand& command,

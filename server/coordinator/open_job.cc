@@ -26,7 +26,7 @@ std::optional<uint64_t> BatchBytes(const std::optional<Dataset>& dataset, const 
 }  // namespace
 
 OpenJob::OpenJob(DaemonResources& resources, WorkerPool& pool, const proto::Open& open,
-                 Fds segments, JobStats& stats, OnFault on_fault)
+                 Fds segments, SessionStats& stats, OnFault on_fault)
     : pool_(pool),
       stats_(stats),
       open_(open),
@@ -112,7 +112,7 @@ Fds OpenJob::AttachJob(proto::AddJob& message) const {
   return fds;
 }
 
-std::shared_ptr<void> OpenJob::Describe(BatchId id, TaskRecord& record,
+std::shared_ptr<void> OpenJob::FillTask(BatchId id, TaskRecord& record,
                                         std::vector<Sample>& samples) {
   const Batch& batch = batches_.at(id);
   record.seed = batch.request.seed;

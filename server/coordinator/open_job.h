@@ -37,7 +37,7 @@ class OpenJob : public WorkerPool::JobDelegate {
   // `open` and `segments` come from the client and are not trusted. Throws if they are refused.
   // The job adds the work that it does to `stats`.
   OpenJob(DaemonResources& resources, WorkerPool& pool, const proto::Open& open, Fds segments,
-          JobStats& stats, OnFault on_fault);
+          SessionStats& stats, OnFault on_fault);
   OpenJob(const OpenJob&) = delete;
   ~OpenJob() override;
 
@@ -47,7 +47,7 @@ class OpenJob : public WorkerPool::JobDelegate {
   const TrainerStatus& trainer() const { return channel_.trainer(); }
 
   Fds AttachJob(proto::AddJob& message) const override;
-  std::shared_ptr<void> Describe(BatchId batch, TaskRecord& record,
+  std::shared_ptr<void> FillTask(BatchId batch, TaskRecord& record,
                                  std::vector<Sample>& samples) override;
   std::string Name(BatchId batch, uint32_t row) const override;
   void Complete(BatchId batch, bool succeeded) override;
@@ -68,7 +68,7 @@ class OpenJob : public WorkerPool::JobDelegate {
   void DecideWork(BatchId id);
 
   WorkerPool& pool_;
-  JobStats& stats_;
+  SessionStats& stats_;
   proto::Open open_;
   Fds segments_;
   OnFault on_fault_;

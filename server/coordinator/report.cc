@@ -7,10 +7,11 @@ namespace {
 
 double Seconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-9; }
 
-std::string Advice(const JobStats& job_stats, const proto::JobStatus& status, uint32_t cores) {
+std::string Advice(const SessionStats& session_stats, const proto::JobStatus& status,
+                   uint32_t cores) {
   const uint32_t workers = status.worker_pids_size();
-  const TaskStats& stats = job_stats.tasks;
-  const bool python = job_stats.source.empty();
+  const TaskStats& stats = session_stats.tasks;
+  const bool python = session_stats.source.empty();
   const auto stage = std::ranges::max_element(stats.nanoseconds) - stats.nanoseconds.begin();
   if (stage == kReadStage && stats.blocks_read > 0) {
     return "workers wait for storage, so use faster storage, more workers or a cache";
@@ -32,12 +33,12 @@ std::string Advice(const JobStats& job_stats, const proto::JobStatus& status, ui
 
 }  // namespace
 
-void Report(const JobStats& job_stats, const TrainerStatus& trainer, uint32_t cores,
+void Report(const SessionStats& session_stats, const TrainerStatus& trainer, uint32_t cores,
             proto::JobStatus& status) {
   const auto count = [](uint64_t number) { return static_cast<double>(number); };
-  const TaskStats& stats = job_stats.tasks;
+  const TaskStats& stats = session_stats.tasks;
   const double seconds = Seconds(trainer.nanoseconds);
-  status.set_source(job_stats.source.empty() ? "a Python dataset" : job_stats.source);
+  status.set_source(session_stats.source.empty() ? "a Python dataset" : session_stats.source);
   status.set_epoch(count(trainer.epoch));
   status.set_position(count(trainer.position));
   status.set_batches(count(trainer.batches));
@@ -46,12 +47,12 @@ void Report(const JobStats& job_stats, const TrainerStatus& trainer, uint32_t co
   status.set_wait_seconds(Seconds(trainer.waited_nanoseconds));
   status.set_wait_share(seconds > 0 ? std::min(status.wait_seconds() / seconds, 1.0) : 0);
   status.set_replaced_samples(count(stats.substitutes));
-  status.set_failed_batches(count(job_stats.failed_batches));
-  status.set_shared_batches(count(job_stats.shared_batches));
+  status.set_failed_batches(count(session_stats.failed_batches));
+  status.set_shared_batches(count(session_stats.shared_batches));
   status.set_cache_hits(count(stats.cache_hits));
   status.set_cache_misses(count(stats.cache_misses));
   status.set_storage_bytes(count(stats.blocks_read) * 512);
-  status.set_prefetch_bytes(count(job_stats.prefetch_bytes));
+  status.set_prefetch_bytes(count(session_stats.prefetch_bytes));
   status.set_worker_seconds(Seconds(stats.busy_nanoseconds()));
   proto::JobStatus::Stages& stages = *status.mutable_stage_seconds();
   stages.set_read(Seconds(stats.nanoseconds[kReadStage]));
@@ -65,7 +66,7 @@ void Report(const JobStats& job_stats, const TrainerStatus& trainer, uint32_t co
   } else if (status.wait_share() < kHarmlessWait) {
     status.set_verdict("the loader keeps up; change nothing");
   } else {
-    status.set_verdict("the loader is the bottleneck: " + Advice(job_stats, status, cores));
+    status.set_verdict("the loader is the bottleneck: " + Advice(session_stats, status, cores));
   }
 }
 

@@ -10,7 +10,7 @@ namespace seedfeed {
 
 // The work that has been done for one connection. It adds up over all the jobs that the connection
 // has opened.
-struct JobStats {
+struct SessionStats {
   std::string source;  // Empty for a Python dataset.
   TaskStats tasks;
   uint64_t failed_batches = 0;
@@ -19,7 +19,7 @@ struct JobStats {
 };
 
 // Fills in the counts, the rates and the verdict. `status` must already list the job's workers.
-void Report(const JobStats& job_stats, const TrainerStatus& trainer, uint32_t cores,
+void Report(const SessionStats& session_stats, const TrainerStatus& trainer, uint32_t cores,
             proto::JobStatus& status);
 
 }  // namespace seedfeed

@@ -35,7 +35,7 @@ void Scheduler::AddJob(JobId job, JobOptions options) { jobs_[job].options = opt
 void Scheduler::RemoveJob(JobId job) {
   jobs_.erase(job);
   std::erase_if(completions_, [job](const Completion& it) { return it.job == job; });
-  std::erase_if(deliveries_, [job](const Delivery& delivery) { return delivery.job == job; });
+  std::erase_if(deliveries_, [job](const FinishedBatch& delivery) { return delivery.job == job; });
 }
 
 void Scheduler::Submit(JobId job, BatchId batch, uint32_t rows, bool urgent) {
@@ -219,6 +219,6 @@ void Scheduler::Settle(JobId job) {
 
 std::optional<Scheduler::Completion> Scheduler::Complete() { return TakeFirst(completions_); }
 
-std::optional<Scheduler::Delivery> Scheduler::Deliver() { return TakeFirst(deliveries_); }
+std::optional<Scheduler::FinishedBatch> Scheduler::Deliver() { return TakeFirst(deliveries_); }
 
 }  // namespace seedfeed

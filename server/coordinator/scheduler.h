@@ -60,7 +60,7 @@ class Scheduler {
     uint64_t bytes = 0;
     std::string error = {};
   };
-  struct Delivery {
+  struct FinishedBatch {
     JobId job;
     BatchId batch;
     Result result;
@@ -107,7 +107,7 @@ class Scheduler {
   // batches.
   std::optional<Completion> Complete();
   std::optional<Task> Assign();
-  std::optional<Delivery> Deliver();
+  std::optional<FinishedBatch> Deliver();
 
   bool busy() const { return running_ > 0; }
 
@@ -154,7 +154,7 @@ class Scheduler {
   std::map<JobId, JobQueue> jobs_;
   std::map<WorkerId, Worker> workers_;
   std::deque<Completion> completions_;
-  std::deque<Delivery> deliveries_;
+  std::deque<FinishedBatch> deliveries_;
   JobId last_served_ = 0;
   uint64_t next_task_ = 1;
   size_t running_ = 0;

@@ -97,7 +97,7 @@ void Session::Open(const proto::Open& open, Fds fds) {
     python_pool_.emplace(loop_, daemon_.children, *template_, workers, open.job().batch_size());
   }
   job_.emplace(daemon_.resources, python_pool_ ? *python_pool_ : daemon_.native_pool, open,
-               std::move(fds), job_stats_, [this](const std::string& fault) { End(fault); });
+               std::move(fds), session_stats_, [this](const std::string& fault) { End(fault); });
   proto::ToClient reply;
   Fds shared = job_->Announce(*reply.mutable_opened());
   client_.Send(reply, std::move(shared));
@@ -111,7 +111,7 @@ void Session::Report(proto::Status& status) const {
   job.set_trainer_pid(trainer_pid_);
   for (const pid_t pid : pool.pids()) job.add_worker_pids(pid);
   job.set_worker_restarts(earlier_restarts_ + pool.restarts());
-  seedfeed::Report(job_stats_, job_->trainer(), daemon_.cores, job);
+  seedfeed::Report(session_stats_, job_->trainer(), daemon_.cores, job);
 }
 
 void Session::SendStatus(bool all_jobs) {

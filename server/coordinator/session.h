@@ -51,7 +51,7 @@ class Session {
   std::unique_ptr<Children::Child> scanner_;
   std::optional<Peer> scanner_peer_;
 
-  JobStats job_stats_;
+  SessionStats session_stats_;
   std::optional<TemplateLauncher> template_;
   std::optional<WorkerPool> python_pool_;
   std::optional<OpenJob> job_;

@@ -22,7 +22,8 @@ SlotBudget::SlotBudget(const proto::Job& job, std::optional<uint64_t> batch_byte
     : reserved_by_all_(reserved_by_all),
       prefetch_(job.has_prefetch() ? job.prefetch() : std::min(2 * workers, kMaxPrefetch)) {
   const Limits& limits = Limits::Get();
-  // Slots are sparse, so a Python job's cost nothing for being as large as the limit allows.
+  // A Python job's batch size is unknown, so its slots are as large as the limit allows. They are
+  // sparse, so the unused part takes no memory.
   const uint64_t bytes = batch_bytes.value_or(limits.batch_bytes.value());
   if (batch_bytes) {
     limits.batch_bytes.Check("the size of a batch in bytes", bytes);

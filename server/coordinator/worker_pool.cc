@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Timeouts count ticks and not clock time. So if all of a job's processes are suspended together,
+// Timeouts count ticks and not clock time. So if the daemon and its workers are suspended together,
 // they do not time out when they resume.
 constexpr Duration kTick = 50ms;
 
@@ -158,7 +158,7 @@ void WorkerPool::Dispatch() {
       Kill(task->worker, error.what());
     }
   }
-  while (const std::optional<Scheduler::Delivery> delivery = scheduler_.Deliver()) {
+  while (const std::optional<Scheduler::FinishedBatch> delivery = scheduler_.Deliver()) {
     delegates_.at(delivery->job)->Deliver(delivery->batch, delivery->result);
   }
   if (tick_) return;
@@ -183,7 +183,7 @@ void WorkerPool::Send(const Scheduler::Task& task) {
   record.job = task.job;
   record.first_row = task.first_row;
   record.rows = task.rows;
-  process.held.push_back(delegates_.at(task.job)->Describe(task.batch, record, task_samples_));
+  process.held.push_back(delegates_.at(task.job)->FillTask(task.batch, record, task_samples_));
   AttachJob(process, task.job);
   if (!process.duplex.Send(record, std::span<const Sample>(task_samples_))) {
     Fail("it does not read its ring");
@@ -213,9 +213,9 @@ void WorkerPool::Collect(WorkerId id) {
   }
 }
 
-void WorkerPool::Kill(WorkerId id, const std::string& verdict) {
+void WorkerPool::Kill(WorkerId id, const std::string& kill_reason) {
   Process& process = *workers_[id].process;
-  if (process.verdict.empty()) process.verdict = verdict;
+  if (process.kill_reason.empty()) process.kill_reason = kill_reason;
   process.child->Signal(SIGKILL);
 }
 
@@ -244,9 +244,9 @@ void WorkerPool::OnWorkerExit(WorkerId id, int wait_status) {
   Collect(id);  // Tasks that the worker finished before it died still count.
   Worker& worker = workers_[id];
   const Process& process = *worker.process;
-  const std::string death =
-      (process.verdict.empty() ? DescribeExit(wait_status) : "was killed as " + process.verdict) +
-      DescribeActivity(id);
+  const std::string death = (process.kill_reason.empty() ? DescribeExit(wait_status)
+                                                         : "was killed as " + process.kill_reason) +
+                            DescribeActivity(id);
   spdlog::warn("replacing worker {}, which {}", process.child->pid(), death);
   scheduler_.Lose(
       id, RowOf(id),

@@ -27,7 +27,7 @@ class WorkerPool {
     // Fills in the rest of a task's record, whose rows are already set, and lists the samples that
     // follow it. The pool keeps the returned object until the task ends or its worker is reaped,
     // even if the job is removed first.
-    virtual std::shared_ptr<void> Describe(BatchId batch, TaskRecord& record,
+    virtual std::shared_ptr<void> FillTask(BatchId batch, TaskRecord& record,
                                            std::vector<Sample>& samples) = 0;
     // Names a row's sample for a message. If `row` is out of range, it names the batch.
     virtual std::string Name(BatchId batch, uint32_t row) const = 0;
@@ -65,8 +65,8 @@ class WorkerPool {
     std::unique_ptr<Children::Child> child = {};  // Null until its pid is known.
     EventLoop::Subscription listening = {};
     std::set<JobId> jobs = {};
-    std::deque<std::shared_ptr<void>> held = {};  // What Describe returned for each of its tasks.
-    std::string verdict = {};                     // Why the pool killed the process, if it did.
+    std::deque<std::shared_ptr<void>> held = {};  // What FillTask returned for each of its tasks.
+    std::string kill_reason = {};                 // Why the pool killed the process, if it did.
     Duration awaited = {};
     Clock::time_point born = Clock::now();
     bool served = false;
@@ -87,7 +87,7 @@ class WorkerPool {
   void AttachJob(Process& process, JobId job);
   // Reads a worker's answers to its tasks.
   void Collect(WorkerId id);
-  void Kill(WorkerId id, const std::string& verdict);
+  void Kill(WorkerId id, const std::string& kill_reason);
   void OnWorkerExit(WorkerId id, int wait_status);
   void Tick();
   // Returns the row that the worker is making, or kNoRow.

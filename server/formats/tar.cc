@@ -14,8 +14,8 @@ namespace {
 constexpr uint64_t kBlock = 512;
 
 // Throws if there is a long run of zeros. Short runs are normal: zeros end each archive, and a file
-// may hold several archives. But padding and headers never take 64 KiB, and an interrupted download
-// that was preallocated does look like that.
+// may hold several archives. A run of over 64 KiB is not padding. It is what a preallocated
+// download leaves when it is interrupted.
 void CheckGap(uint64_t from, uint64_t to) {
   if (to > from + (64 << 10)) Fail("it is damaged: from byte {} to {} it holds nothing", from, to);
 }

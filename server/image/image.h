@@ -29,7 +29,7 @@ struct Box {
   bool operator==(const Box&) const = default;
 };
 
-// A view of 8-bit pixels with interleaved channels, in an Arena.
+// A view of 8-bit pixels with interleaved channels, in an Arena or in the image cache.
 struct Image {
   uint8_t* data = nullptr;
   int height = 0;
@@ -58,7 +58,6 @@ class LazyImage {
  public:
   virtual ~LazyImage() = default;
   virtual Size size() const = 0;
-  virtual int channels() const = 0;
   // Returns exactly the pixels that the whole image has in `box`. The caller may change them. Call
   // Read or Peek at most once.
   virtual Image Read(const Box& box) = 0;

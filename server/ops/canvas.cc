@@ -7,7 +7,7 @@
 namespace seedfeed {
 
 Canvas::Canvas(LazyImage& lazy_image, Arena& arena, Trace& trace)
-    : lazy_image_(&lazy_image), channels_(lazy_image.channels()), arena_(&arena), trace_(&trace) {
+    : lazy_image_(&lazy_image), arena_(&arena), trace_(&trace) {
   StartOver(lazy_image.size());
 }
 
@@ -81,7 +81,6 @@ const Image& Canvas::Pixels() {
 void Canvas::Replace(const Image& image) {
   lazy_image_ = nullptr;
   image_ = image;
-  channels_ = image.channels;
   StartOver(image.size());
 }
 

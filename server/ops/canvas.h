@@ -36,7 +36,6 @@ class Canvas {
   Canvas(Size size, Trace& trace);
 
   Size size() const { return shown_.size(); }
-  int channels() const { return channels_; }
   Arena& arena() const { return *arena_; }
   Trace& trace() const { return *trace_; }
 
@@ -61,7 +60,6 @@ class Canvas {
 
   LazyImage* lazy_image_ = nullptr;  // Null once the pixels have been read into image_.
   Image image_;
-  int channels_ = 0;
   Arena* arena_ = nullptr;
   Trace* trace_;
   Erasure* erasures_ = nullptr;

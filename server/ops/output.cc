@@ -102,7 +102,7 @@ void WriteInterleaved(const Image& image, const Output& output, std::byte* out) 
 
 // Shifts a magnitude right by kBits, rounding to the nearest value and halves to even.
 template <int kBits, typename D>
-HWY_INLINE hn::Vec<D> RoundAway(D d, hn::Vec<D> bits) {
+HWY_INLINE hn::Vec<D> ShiftRounded(D d, hn::Vec<D> bits) {
   const auto odd = hn::And(hn::ShiftRight<kBits>(bits), hn::Set(d, 1));
   return hn::ShiftRight<kBits>(hn::Add(hn::Add(bits, odd), hn::Set(d, (1 << (kBits - 1)) - 1)));
 }
@@ -117,9 +117,9 @@ void ToHalves(const float* in, size_t count, bool brain, uint16_t* out) {
     const auto sign =
         hn::And(hn::ShiftRight<16>(hn::BitCast(whole, value)), hn::Set(whole, 0x8000));
     const auto bits = hn::BitCast(whole, hn::Abs(value));
-    auto half = RoundAway<16>(whole, bits);
+    auto half = ShiftRounded<16>(whole, bits);
     if (!brain) {
-      const auto normal = RoundAway<13>(whole, hn::Sub(bits, hn::Set(whole, 112 << 23)));
+      const auto normal = ShiftRounded<13>(whole, hn::Sub(bits, hn::Set(whole, 112 << 23)));
       // For a result that is subnormal, adding 0.5 moves its rounded digits into the low bits of
       // the sum.
       const auto small = hn::Sub(hn::BitCast(whole, hn::Add(hn::Abs(value), hn::Set(d, 0.5F))),

@@ -24,8 +24,11 @@ struct Output {
   int channels = 3;
   DType dtype = DType::kUint8;
   bool channels_last = false;
+  // Converts an 8-bit level to the delivered float, including any normalisation.
   Rescale from_levels = {};
+  // The level that becomes 1.0 before normalisation: 255, or 1 after ToDtype without `scale`.
   double levels_per_unit = 255;
+  // Normalize's own part, which is applied to values that RandomErasing wrote before it.
   std::optional<Rescale> normalize = {};
   // The length of a blended label. It is the source's number of classes unless an op sets it.
   uint64_t classes = 0;

@@ -82,8 +82,8 @@ Blend Pipeline::ChooseBlend(const Key& first_row, Trace& trace) const {
 
 void Pipeline::BlendRows(const Blend& blend, const std::byte* own, const std::byte* before,
                          Arena& arena, std::byte* out) const {
-  const size_t item = SizeOf(row_dtype());
-  const size_t bytes = output_.values() * item;
+  const size_t value_bytes = SizeOf(row_dtype());
+  const size_t bytes = output_.values() * value_bytes;
   std::byte* blended = row_dtype() == output_.dtype ? out : arena.Make<std::byte>(bytes).data();
   if (blend.box || blend.share == 1) {
     std::memcpy(blended, own, bytes);
@@ -91,8 +91,9 @@ void Pipeline::BlendRows(const Blend& blend, const std::byte* own, const std::by
     const int planes = output_.channels_last ? 1 : output_.channels;
     for (int c = 0; c < planes; ++c) {
       for (int y = box.top; y < box.top + box.height; ++y) {
-        const size_t at = output_.Place(c, y, box.left) * item;
-        std::memcpy(blended + at, before + at, item * box.width * (output_.channels / planes));
+        const size_t at = output_.Place(c, y, box.left) * value_bytes;
+        std::memcpy(blended + at, before + at,
+                    value_bytes * box.width * (output_.channels / planes));
       }
     }
   } else {

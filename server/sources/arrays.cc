@@ -32,8 +32,8 @@ class ArrayReader {
     if (file_.fortran_order == 0) {
       std::memcpy(out, values + row * field_.row_bytes, field_.row_bytes);
     } else if (field_.row_bytes > 0) {
-      const size_t item = SizeOf(field_.dtype);
-      Gather(values + row * item, 0, rows_ * item, out);
+      const size_t value_bytes = SizeOf(field_.dtype);
+      Gather(values + row * value_bytes, 0, rows_ * value_bytes, out);
     }
     if (file_.big_endian != 0) SwapBytes(out, field_.row_bytes, field_.dtype);
   }
@@ -74,7 +74,6 @@ class LoadedImage : public LazyImage {
  public:
   explicit LoadedImage(const Image& image) : image_(image) {}
   Size size() const override { return image_.size(); }
-  int channels() const override { return image_.channels; }
   Image Read(const Box& box) override { return image_.Crop(box); }
 
  private:

@@ -30,7 +30,7 @@ class Dataset {
   // The fields of a delivered batch. They are the source's, unless rows are blended.
   const Fields& fields() const { return fields_; }
   const BatchLayout& layout() const { return layout_; }
-  // Unset unless the transform ends in MixUp or CutMix.
+  // Unset unless the transform includes MixUp or CutMix.
   const std::optional<BlendedFields>& blended() const { return blended_; }
 
   // Maps an index of the dataset, through the subset, to an item of the source.

@@ -77,7 +77,7 @@ class ManifestScan {
 
   proto::Catalog Run() {
     std::string text = DecodeText(InputFile(spec_.csv().c_str()).Head(UINT64_MAX));
-    // This line is only for Excel.
+    // A first line such as "sep=;" tells Excel the delimiter, and is skipped.
     if (text.starts_with("sep=")) text.erase(0, text.find_first_of("\r\n"));
     ReadCsv(text, DelimiterOf(text, spec_.path()), [this](Cells cells) {
       header_.empty() ? ReadHeader(cells) : ReadRow(cells);

@@ -13,7 +13,6 @@ class CachedImage : public LazyImage {
  public:
   CachedImage(const Image& whole, Arena& arena) : whole_(whole), arena_(arena) {}
   Size size() const override { return whole_.size(); }
-  int channels() const override { return whole_.channels; }
   Image Read(const Box& box) override { return Peek(box).Copy(arena_); }
   Image Peek(const Box& box) override { return whole_.Crop(box); }
 
@@ -40,9 +39,9 @@ std::optional<Image> ImageReader::DecodeIfUndamaged() {
 std::optional<Image> ImageReader::FetchWhole(const ImageSource::Stored& stored,
                                              Workspace& workspace) {
   auto& [trace, cache, task, arena] = workspace;
-  std::optional<ImageCache::Name> name;
+  std::optional<ImageCache::ImageId> id;
   if (cache != nullptr) {
-    const std::optional<Image> found = cache->Find(name.emplace(stored.file, stored.offset, exif_));
+    const std::optional<Image> found = cache->Find(id.emplace(stored.file, stored.offset, exif_));
     ++(found ? trace.stats.cache_hits : trace.stats.cache_misses);
     trace.Lap(kReadStage);
     if (found) return found;
@@ -50,10 +49,10 @@ std::optional<Image> ImageReader::FetchWhole(const ImageSource::Stored& stored,
   const Bytes bytes = stored.file.Read(stored.offset, stored.bytes, arena);
   trace.Lap(kReadStage);
   decoder_.Open(bytes, exif_, arena);
-  if (!name || !name->settled || !cache->HasRoom(decoder_.size())) return std::nullopt;
+  if (!id || !id->settled || !cache->HasRoom(decoder_.size())) return std::nullopt;
   const std::optional<Image> whole = DecodeIfUndamaged();
   if (whole) {
-    cache->Insert(*name, *whole, arena);
+    cache->Insert(*id, *whole, arena);
   } else {
     // A damaged file is not cached: libjpeg recovers differently for a crop than for a whole image.
     decoder_.Open(bytes, exif_, arena);

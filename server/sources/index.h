@@ -1,7 +1,9 @@
 // A source's index: one flat segment that every worker maps, so it exists once in memory. It is a
 // series of tables, which the source reads in the order in which its scan wrote them:
 //
-//   | uint64 count | uint64 text bytes | (uint64 end of its text, Row)[count] | text, padded to 8 |
+//   | uint64 count | uint64 text bytes | (uint64 end of its text, Row)[count] | text | padding |
+//
+// The padding is 1 to 8 zero bytes, and ends the table on a multiple of 8.
 //
 // A client brings its index back to a restarted daemon, so a change here raises kLayoutVersion.
 #pragma once

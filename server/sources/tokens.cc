@@ -44,8 +44,8 @@ NpyHeader Examine(const InputFile& file, std::optional<DType> given) {
     Fail("it is a {} file; tokens must be raw, or saved with numpy.save", packaging);
   }
   if (!given) Fail("it is not an .npy file, so it needs a dtype, such as 'uint16'");
-  const uint64_t item = SizeOf(*given);
-  if (file.size() % item != 0) {
+  const uint64_t value_bytes = SizeOf(*given);
+  if (file.size() % value_bytes != 0) {
     Fail("its {} bytes are no whole number of {} tokens", file.size(), NameOf(*given));
   }
   NpyHeader header{.dtype = *given, .shape = {}};
@@ -54,12 +54,12 @@ NpyHeader Examine(const InputFile& file, std::optional<DType> given) {
   if (head.size() >= sizeof words) std::memcpy(words.data(), head.data(), sizeof words);
   if ((words[0] == 20240520 && words[1] == 1) || (words[0] == 20240801 && words[1] == 7)) {
     header.offset = sizeof words;
-    if (file.size() != header.offset + words[2] * item) {
+    if (file.size() != header.offset + words[2] * value_bytes) {
       Fail("its header counts {} tokens, which as {} do not make its {} bytes", words[2],
            NameOf(*given), file.size());
     }
   }
-  header.shape = {static_cast<int64_t>((file.size() - header.offset) / item)};
+  header.shape = {static_cast<int64_t>((file.size() - header.offset) / value_bytes)};
   return header;
 }
 

@@ -27,7 +27,7 @@ class InputFile {
   // Asks the kernel to start reading the range, and does not wait for it.
   void WillNeed(uint64_t offset, uint64_t bytes) const;
   // Throws Error unless the file still has the size `bytes`, which the scan recorded. It asks the
-  // kernel for the size only once for each `task`.
+  // kernel for the size once for each `task`. Without `task`, it uses the size found at opening.
   void CheckUnchanged(uint64_t bytes, uint64_t task = 0);
   // Returns a name such as "gzip" if the file starts like a compressed file or a container, and
   // otherwise an empty string.

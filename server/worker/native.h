@@ -3,8 +3,8 @@
 
 namespace seedfeed {
 
-// Makes tasks until the coordinator goes. With `with_cache`, the image cache's descriptor follows
-// the worker's own descriptors.
+// Carries out tasks until the coordinator goes. With `with_cache`, the image cache's descriptor
+// follows the worker's own descriptors.
 void RunNativeWorker(bool with_cache);
 
 // Scans one source and returns. It runs as a process of its own so that the coordinator never waits

@@ -32,7 +32,6 @@ class Noise : public LazyImage {
  public:
   explicit Noise(Arena& arena) : arena_(arena) {}
   Size size() const override { return {13, 21}; }
-  int channels() const override { return 3; }
   Image Read(const Box& box) override {
     Require(box.top >= 0 && box.left >= 0 && box.top + box.height <= 13 &&
             box.left + box.width <= 21);
@@ -84,8 +83,8 @@ class Stage : Launcher {
   // Opens the job, passes the client's descriptors to `act`, and then has the coordinator read the
   // ring.
   void Play(const proto::Open& open, const std::function<void(const Fds&)>& act) {
-    JobStats job_stats;
-    OpenJob job(resources_, pool_, open, {index_}, job_stats, [](const std::string&) {});
+    SessionStats session_stats;
+    OpenJob job(resources_, pool_, open, {index_}, session_stats, [](const std::string&) {});
     proto::Opened opened;
     act(job.Announce(opened));
     loop_.Poll();

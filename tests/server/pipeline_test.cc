@@ -18,7 +18,7 @@ class Painted : public LazyImage {
  public:
   Painted(testing::Pixels pixels, Arena& arena) : pixels_(std::move(pixels)), arena_(arena) {}
   Size size() const override { return {pixels_.height, pixels_.width}; }
-  int channels() const override { return pixels_.channels; }
+  int channels() const { return pixels_.channels; }
 
   // Only the box is allocated, so that AddressSanitizer catches a read outside it.
   Image Read(const Box& box) override {

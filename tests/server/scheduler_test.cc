@@ -180,7 +180,7 @@ class Simulation {
     while (const auto delivery = scheduler_.Deliver()) Check(*delivery);
   }
 
-  void Check(const Scheduler::Delivery& delivery) {
+  void Check(const Scheduler::FinishedBatch& delivery) {
     const Batch* batch = Find(delivery.job, delivery.batch);
     ASSERT_NE(batch, nullptr) << "delivered twice, or to a job that has gone";
     for (const Worker& worker : workers_) {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def main() -> None:
-    """Becomes the daemon's executable, which the wheel carries."""
+    """Replaces this process with the `seedfeed` executable in the wheel."""
     spec = find_spec("seedfeed")
     if spec is None or spec.origin is None:
         sys.exit("seedfeed: the package is not installed")

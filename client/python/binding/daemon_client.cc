@@ -33,8 +33,9 @@ SharedFd Duplicate(int fd) {
   return Share(std::move(copy));
 }
 
-// A DaemonClient that any Python thread may call. Except while it connects or scans, a call holds
-// the lock for at most one wait slice, so that signal handlers and other threads get their turn.
+// A DaemonClient that any Python thread may call. Poll holds the lock for at most one wait slice,
+// so that other threads get their turn. Connecting, scanning, opening and asking for the status
+// hold it until the daemon answers.
 class PyDaemonClient {
  public:
   PyDaemonClient(const nb::bytes& socket, const nb::bytes& executable, uint32_t workers,

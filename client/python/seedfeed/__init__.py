@@ -13,8 +13,8 @@ from seedfeed.sources import *  # noqa: F403
 
 __version__ = _core.VERSION
 
-# Everything imported above is public. Type checkers cannot evaluate this list, so they are shown
-# none and go by the imports.
+# The names above that have no underscore are public. __all__ is set through globals() to hide it
+# from type checkers, which cannot evaluate it and use the imports instead.
 globals()["__all__"] = sorted(
     ["__version__", *(name for name, it in globals().items() if name[0] != "_" and callable(it))]
 )

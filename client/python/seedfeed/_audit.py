@@ -86,9 +86,9 @@ def _fields(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, bytes]
     elif isinstance(value, str | bytes | int | float | None):
         yield path, ascii(value).encode()
     elif depth < 16 and (children := _children(value)) is not None:
-        yield path, ascii([step for step, _ in children]).encode()
-        for step, child in children:
-            yield from _fields(child, path + step, depth + 1)
+        yield path, ascii([suffix for suffix, _ in children]).encode()
+        for suffix, child in children:
+            yield from _fields(child, path + suffix, depth + 1)
     else:
         yield path, pickle.dumps(value)
 

@@ -205,7 +205,7 @@ class WorkerLink:
     def stack_fd(self) -> int: ...
     def dataset_fd(self) -> int: ...
     def next(self) -> tuple[int, int, _Samples, int]:
-        """Waits for a task. Returns its seed, epoch and samples, and its batch's offset."""
+        """Waits for a task. Returns its seed, epoch and samples, and where to write in the slot."""
     def slot(self, size: int, prefetch: int, /) -> NDArray[np.uint8]:
         """Returns at least the first `size` bytes of the task's slot."""
     def working(self, row: int, /) -> None:

@@ -49,7 +49,7 @@ def _image_options(classes: Sequence[str] | None, exif: bool) -> dict[str, Any]:
 
 
 class Source:
-    """A dataset that native workers read. Its files are listed once, when it is made."""
+    """A dataset that native workers read. A source lists its files once, when it is made."""
 
     def __init__(self, kind: dict[str, Any], transform: Any = None) -> None:
         self._spec = {**kind, "transform": transform_spec(transform)}
@@ -190,7 +190,7 @@ class Tokens(Source):
 
 
 class Mix(_Labelled):
-    """Draws on native sources in proportion to `weights`, `length` samples to an epoch.
+    """Draws from native sources in proportion to `weights`. An epoch has `length` samples.
 
     No sample of a source comes again until all of that source's samples have come, even if that
     takes several epochs. Indices run through the sources in turn, so len() counts the samples of

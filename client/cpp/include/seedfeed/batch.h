@@ -49,7 +49,8 @@ class Field {
 };
 
 // A batch is valid and writable for as long as it lives, even past its loader, and may be destroyed
-// on any thread. It is a view of shared memory, unless the trainer already holds many.
+// on any thread. It is a view of shared memory, or a copy if the trainer already holds eight such
+// views.
 class Batch {
  public:
   Batch() = default;

@@ -26,6 +26,7 @@ class Engine(Protocol):
 
         The request stops being pending when this returns its batch or raises its error, and taking
         it again raises _core.NotPending. If this is only interrupted, the request stays pending.
+        An engine of depth 0 keeps no requests, and simply makes the batch again.
         """
 
     def drop(self, request: _core.Request, /) -> None:

@@ -16,7 +16,7 @@ from seedfeed._engines.native import NativeEngine
 from seedfeed._engines.workers import WorkerEngine
 from seedfeed._errors import length_of
 from seedfeed._loader.arguments import Arguments, cache_bytes, check_settings, refuse_if
-from seedfeed._orders.order import DatasetIdentity, Order
+from seedfeed._orders.order import DatasetIdentity, LoaderOrder
 from seedfeed._torch import HAVE_TORCH
 from seedfeed._worker import collate
 from seedfeed._worker.fetch import FetchSpec
@@ -46,11 +46,11 @@ class Backend(ABC):
         """Returns the job's fields that depend on the kind of dataset."""
 
     @abstractmethod
-    def start(self, arguments: Arguments, order: Order) -> None:
+    def start(self, arguments: Arguments, order: LoaderOrder) -> None:
         """Called once, when the loader is made."""
 
     @abstractmethod
-    def engine(self, arguments: Arguments, order: Order, refresh: bool) -> Engine:
+    def engine(self, arguments: Arguments, order: LoaderOrder, refresh: bool) -> Engine:
         """Returns the engine. With `refresh`, workers that do not persist are started afresh."""
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Backend(ABC):
         """Returns the job's batch_size, timeout and prefetch.
 
         A batch sampler's job is sized for `expected_rows`, and a larger batch reopens the job.
-        The prefetch is prefetch_factor batches for each of `queues`.
+        The prefetch is prefetch_factor times `queues`: the Python workers, or 1 for a native source.
         """
         rows = arguments.batch_size or (expected_rows if self.batched else 1)
         job: dict[str, Any] = {"batch_size": int(rows)}
@@ -101,7 +101,7 @@ class NativeBackend(Backend):
     def job_fields(self, arguments: Arguments) -> dict[str, Any]:
         return {**self._tuning(arguments, expected_rows=64, queues=1), "source": self._source._spec}
 
-    def start(self, arguments: Arguments, order: Order) -> None:
+    def start(self, arguments: Arguments, order: LoaderOrder) -> None:
         client = _daemon.connect(
             arguments.socket,
             max(arguments.num_workers, 1),
@@ -111,7 +111,7 @@ class NativeBackend(Backend):
         scan = self._source._scan
         self._engine = NativeEngine(client, order.job, scan, self.batched, self.as_torch)
 
-    def engine(self, arguments: Arguments, order: Order, refresh: bool) -> Engine:
+    def engine(self, arguments: Arguments, order: LoaderOrder, refresh: bool) -> Engine:
         assert self._engine is not None
         return self._engine
 
@@ -126,7 +126,10 @@ def _identify(dataset: Any) -> DatasetIdentity:
 
 
 class PythonBackend(Backend):
-    """Starts an engine for each epoch, from the dataset and the arguments as they are then."""
+    """Starts an engine for each epoch, or only once with persistent_workers.
+
+    The engine gets the dataset and the arguments as they are at that time.
+    """
 
     default_workers = 0
 
@@ -148,10 +151,10 @@ class PythonBackend(Backend):
     def job_fields(self, arguments: Arguments) -> dict[str, Any]:
         return self._tuning(arguments, expected_rows=4096, queues=max(arguments.num_workers, 1))
 
-    def start(self, arguments: Arguments, order: Order) -> None:
+    def start(self, arguments: Arguments, order: LoaderOrder) -> None:
         """Does nothing: as on torch's loader, no process starts until the first batch is wanted."""
 
-    def engine(self, arguments: Arguments, order: Order, refresh: bool) -> Engine:
+    def engine(self, arguments: Arguments, order: LoaderOrder, refresh: bool) -> Engine:
         if self._engine is not None and (self._engine.across_epochs or not refresh):
             return self._engine
         self.check(arguments)
@@ -174,7 +177,7 @@ class PythonBackend(Backend):
         return self._engine
 
     def _start_workers(
-        self, arguments: Arguments, order: Order, spec: FetchSpec, engine: Engine | None
+        self, arguments: Arguments, order: LoaderOrder, spec: FetchSpec, engine: Engine | None
     ) -> WorkerEngine:
         """Reuses the previous epoch's engine if it had workers, to keep its daemon and template."""
         if not isinstance(engine, WorkerEngine):

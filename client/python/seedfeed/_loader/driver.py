@@ -15,13 +15,13 @@ from seedfeed._loader.batch_info import BatchInfo
 from seedfeed._loader.meter import Meter
 from seedfeed._orders.built_in import BuiltInOrder
 from seedfeed._orders.custom import CustomOrder
-from seedfeed._orders.order import Order, OrderSpec
+from seedfeed._orders.order import LoaderOrder, OrderSpec
 from seedfeed._orders.sampler_steps import SamplerSteps
 from seedfeed._orders.sampling import choose_seed, recognise
 from seedfeed._torch import torch
 
 
-def _make_order(arguments: Arguments, backend: Backend) -> Order:
+def _make_order(arguments: Arguments, backend: Backend) -> LoaderOrder:
     sampling = recognise(
         length_of(arguments.dataset),
         bool(arguments.shuffle),

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 T_co = TypeVar("T_co", covariant=True)
 
-# A loader reads these only when it is made. Assigning one later would have no effect, so it raises.
+# The loader's order, job and connection are built from these, so assigning one later raises.
 _FIXED = frozenset(
     {"dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"}
     | {"shuffle", "seed", "rank", "world_size", "generator", "output", "socket", "on_error"}
@@ -32,8 +32,9 @@ _WORKER_SETTINGS = frozenset({"num_workers", "collate_fn", "timeout", "prefetch_
 class DataLoader(_torch.DataLoader[T_co]):
     """Delivers a dataset's batches: torch's DataLoader, with a guarantee.
 
-    A sample is a pure function of (dataset, seed, epoch, index), and an epoch's order one of
-    (sampler, seed, epoch). Workers, ranks, batch size, crashes and resumes change only the speed.
+    A sample depends only on the dataset, the seed, the epoch, its index and, if the sampler repeats
+    indices, which repeat it is. An epoch's order depends only on the sampler, the seed and the
+    epoch. Workers, ranks, batch size, crashes and resumes change only the speed.
     A batch stays valid and writable for as long as anything refers to it.
 
     `dataset` is any map-style dataset or a native source. Beside torch's arguments:

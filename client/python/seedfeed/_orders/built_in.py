@@ -7,13 +7,13 @@ from typing import Any
 
 from seedfeed import _core
 from seedfeed._errors import ArgumentError
-from seedfeed._orders.order import DatasetIdentity, Order, OrderSpec
+from seedfeed._orders.order import DatasetIdentity, LoaderOrder, OrderSpec
 from seedfeed._orders.sampling import Sampling
 from seedfeed._orders.seed_check import SeedCheck
 from seedfeed._orders.views import SequentialView, ShuffledView
 
 
-class BuiltInOrder(Order):
+class BuiltInOrder(LoaderOrder):
     def __init__(self, spec: OrderSpec) -> None:
         sampling = spec.sampling
         ranks = {"rank": sampling.rank, "world_size": sampling.world_size}

@@ -6,11 +6,11 @@ from typing import Any
 
 from seedfeed import _core
 from seedfeed._errors import ArgumentError
-from seedfeed._orders.order import DatasetIdentity, Order, OrderSpec
+from seedfeed._orders.order import DatasetIdentity, LoaderOrder, OrderSpec
 from seedfeed._orders.sampler_steps import SamplerSteps
 
 
-class CustomOrder(Order):
+class CustomOrder(LoaderOrder):
     def __init__(self, spec: OrderSpec) -> None:
         self._batch_size = None if spec.sampling.custom_batches else spec.job["batch_size"]
         super().__init__(spec, spec.job)
@@ -28,7 +28,7 @@ class CustomOrder(Order):
         return len(batches)
 
     def begin_pass(self, across_epochs: bool, with_samples: bool) -> SamplerSteps:
-        """The steps always have their samples, and end with the epoch as the sampler does."""
+        """Ignores both arguments: these steps always list their samples, and end with the epoch."""
         return self._steps_from(self.progress.cursor)
 
     def finish_pass(self) -> None:

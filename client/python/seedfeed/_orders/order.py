@@ -35,8 +35,8 @@ class OrderSpec(NamedTuple):
     fixed_seed: bool  # Whether the user gave the seed, so that a state with another is refused.
 
 
-class Order(ABC):
-    """Says which samples make each step, and holds the loader's place in `progress`.
+class LoaderOrder(ABC):
+    """One loader's order, together with its plan and, in `progress`, the loader's place in it.
 
     An order holds no process. So a sampler that refers to it does not keep a daemon alive.
     """
@@ -90,7 +90,10 @@ class Order(ABC):
 
     @abstractmethod
     def count_steps(self, batches: Sized) -> int:
-        """Returns the steps in an epoch. `batches` is the loader's sampler of whole steps."""
+        """Returns the number of steps in an epoch.
+
+        `batches` is the loader's batch_sampler, or its sampler if batch_size is None.
+        """
 
     @abstractmethod
     def begin_pass(
@@ -98,8 +101,8 @@ class Order(ABC):
     ) -> _core.PlannedSteps | SamplerSteps:
         """Returns the steps of the pass that `progress` has just begun, for the prefetcher.
 
-        The arguments are the engine's. The result is the same object as for the previous pass if
-        what was prefetched during that pass is still good.
+        The arguments are the engine's `across_epochs` and `needs_samples`. The result is the same
+        object as for the previous pass if what was prefetched during that pass is still good.
         """
 
     @abstractmethod

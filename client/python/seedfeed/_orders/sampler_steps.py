@@ -42,7 +42,8 @@ class SamplerSteps:
 
         A sampler's error is raised only when no step comes before it and it is `due`.
         """
-        if cursor < self._listed_from:  # Only threads that share an iterator can go back.
+        # The cursor moves backwards only if several threads share an iterator.
+        if cursor < self._listed_from:
             self._restart(cursor)
         self._listed_from = cursor
         # Steps are kept until a later call has passed them, in case this call is interrupted.
@@ -63,7 +64,10 @@ class SamplerSteps:
             self._generator_states = self._seeder.save()
 
     def _draw(self, count: int) -> None:
-        """Draws until `count` steps are held. Swapping the generators costs more than a draw."""
+        """Draws until `count` steps are held.
+
+        They are drawn together, because swapping the generators in and out costs more than a draw.
+        """
         if self._remaining is None:
             return
         with self._seeder.borrowed():

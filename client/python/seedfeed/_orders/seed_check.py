@@ -17,7 +17,8 @@ class SeedCheck:
         _loaders[name] += 1  # Ranks start their loaders in the same order.
         self._key = f"{name}/{_loaders[name]}"
         self._rank = rank
-        # At the start and end of the first epoch, and once more for a rank that was far ahead.
+        # look() acts three times: at the first epoch's start and end, and at the second's start, in
+        # case this rank was far ahead.
         self._looks_left = 3
 
     def look(self, seed: int) -> None:
@@ -29,7 +30,7 @@ class SeedCheck:
             return
         store = torch.distributed.distributed_c10d._get_default_store()
         mine, complaint = f"rank {self._rank} has seed {seed}", self._key + "/complaint"
-        with suppress(RuntimeError):  # The store's host has finished.
+        with suppress(RuntimeError):  # The store raises this if the rank that hosts it has exited.
             first = store.compare_set(self._key, "", mine).decode()
             if first.split()[1] != str(self._rank) and first.split()[-1] != str(seed):
                 store.set(complaint, f"{first}, but {mine}")

@@ -93,34 +93,34 @@ class Fetcher:
         collation.
         """
         reseed, read, kind = self.seeder.seed, self._read, _core.SAMPLE_KIND
-        items, indices = [], []
+        loaded, indices = [], []
         for row, (index, visit) in enumerate(samples):
             working(row)
             self._doing = index
             reseed(seed, epoch, index, visit, kind)
             try:
-                item = read(index)
+                sample = read(index)
             except Exception as error:
                 if not (self._spec.replace and _is_reproducible(error)):
                     raise
-                index, item = self._substitute((seed, epoch, index, visit), error)
-            items.append(item)
+                index, sample = self._substitute((seed, epoch, index, visit), error)
+            loaded.append(sample)
             indices.append(index)
         working(-1)
         self._doing = indices
         if self._batch_seeder:
             self._batch_seeder.seed(seed, epoch, *samples[0], _core.BATCH_KIND)
-        return self._collate(items if self._spec.batched else items[0]), indices
+        return self._collate(loaded if self._spec.batched else loaded[0]), indices
 
     def _substitute(self, key: tuple[int, int, int, int], fault: Exception) -> tuple[int, Any]:
-        """Returns the index and the item that replace a bad sample, or else raises its `fault`."""
-        item = None
+        """Returns the index and the sample that replace a bad one, or else raises its `fault`."""
+        sample = None
 
         def try_load(index: int) -> bool:
-            nonlocal item
+            nonlocal sample
             self.seeder.seed(*key, _core.SAMPLE_KIND)
             try:
-                item = self._read(index)
+                sample = self._read(index)
             except Exception as error:
                 if _is_reproducible(error):
                     return False
@@ -131,7 +131,7 @@ class Fetcher:
         index = _core.load_substitute(*key, length_of(self._spec.dataset) or 0, try_load)
         if index is None:
             raise fault
-        return index, item
+        return index, sample
 
     def doing(self) -> str:
         """Says what the last fetch was doing when it raised, for an error message."""

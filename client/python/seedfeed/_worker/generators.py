@@ -135,5 +135,7 @@ def find_generators(root: Any) -> dict[str, Any]:
         else:
             path, rest = unfinished.pop()
             children = list(rest) if any(known.startswith(path) for known in found) else []
-        queue.extend((path + step, item) for step, item in children if type(item) not in _LEAVES)
+        queue.extend(
+            (path + suffix, item) for suffix, item in children if type(item) not in _LEAVES
+        )
     return found

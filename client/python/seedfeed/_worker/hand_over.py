@@ -2,7 +2,8 @@
 
     | uint64 offset of the trailer | arrays | pickle | trailer: uint64 (offset, size) of each |
 
-The trailer lists the arrays, then the pickle, and runs to the slot's end.
+The trailer lists the arrays and then the pickle. It ends at the size that the worker reports for
+the batch.
 """
 
 import io
@@ -124,11 +125,9 @@ class SlotWriter:
         self._allocated[raw.__array_interface__["data"][0]] = offset, raw
         return np.ndarray(shape, dtype, raw)
 
-    def place(self, block: Any) -> None:
+    def place(self, block: pickle.PickleBuffer) -> None:
         """Records where a block is in the slot, after copying it there if it was made elsewhere."""
-        raw = np.frombuffer(
-            block.raw() if isinstance(block, pickle.PickleBuffer) else block, np.uint8
-        )
+        raw = np.frombuffer(block.raw(), np.uint8)
         offset, _ = self._allocated.get(raw.__array_interface__["data"][0], (None, None))
         if offset is None:
             offset, target = self._reserve(len(raw))

@@ -176,9 +176,9 @@ def _fault(value: Any) -> Exception | None:
 def _blame(path: str, value: Any, seen: set[int]) -> tuple[str, Any]:
     """Returns the path and the value of the innermost part of `value` that cannot be pickled."""
     seen.add(id(value))
-    for step, part in parts(value):
+    for suffix, part in parts(value):
         if id(part) not in seen and _fault(part):
-            inner = _blame(path + step, part, seen)
+            inner = _blame(path + suffix, part, seen)
             # A part may fail only because it refers back to an object that holds the real cause.
             if inner[1] is not part or not any(
                 id(it) in seen for _, it in parts(part) if _fault(it)

@@ -26,7 +26,10 @@ from seedfeed._worker.seeding import Seeder
 
 
 class Setup(NamedTuple):
-    """What a worker must know besides the dataset. The first three key its worker_init_fn."""
+    """What a worker must know besides the dataset.
+
+    `seed`, `epoch` and `rank`, with the worker's number, seed the generators for worker_init_fn.
+    """
 
     seed: int
     epoch: int

@@ -21,8 +21,9 @@ _current: list[Any] = [None, None]
 def rng() -> np.random.Generator:
     """Returns the NumPy generator of the sample being loaded, or of the batch within collate_fn.
 
-    Its draws depend only on the run seed, the epoch and the index. Outside a loader it is seeded
-    from numpy.random, so a dataset that uses it can still be indexed by hand.
+    Its draws depend only on the run seed, the epoch, the index and, if the sampler repeats indices,
+    which repeat this is. Outside a loader it is seeded from numpy.random, so a dataset that uses it
+    can still be indexed by hand.
     """
     if _current[0] is None:
         return np.random.default_rng(np.random.randint(2**32, size=4, dtype=np.uint32))

@@ -5,5 +5,6 @@ from seedfeed.ops._classes import *  # noqa: F403
 from seedfeed.ops._compose import RandomApply as RandomApply
 from seedfeed.ops._compose import RandomChoice as RandomChoice
 
-# Type checkers cannot evaluate this list, so they are shown none and go by the imports.
+# __all__ is set through globals() to hide it from type checkers, which cannot evaluate it and use
+# the imports instead.
 globals()["__all__"] = sorted(_op.op_classes())

@@ -59,7 +59,11 @@ class CenterCrop(Op):
 
 @dataclass(frozen=True)
 class Normalize(Op):
-    """Scales to 0..1, subtracts `mean` and divides by `std`, giving float32."""
+    """Subtracts `mean` and divides by `std`.
+
+    An 8-bit image is first scaled to 0..1 and becomes float32. After ToDtype, that op's type and
+    scale are kept.
+    """
 
     mean: Sequence[float]
     std: Sequence[float]

@@ -49,7 +49,7 @@ _CONVERT_BY_TYPE: dict[str, Callable[[str, Any], Any]] = {
 
 @dataclass(frozen=True)
 class Op:
-    """A subclass belongs to the op whose name it has: RandomCrop to `random_crop` in ops.proto."""
+    """The base of the ops. A subclass is matched by name to a field of Op in ops.proto."""
 
     _kind: ClassVar[str]
 

@@ -70,11 +70,6 @@ seedfeed_library(server/ops LINK seedfeed_server_image seedfeed_common_stream Pk
 # Each op registers itself and no other code names it, so the linker must keep the whole library.
 target_link_options(seedfeed_server_ops INTERFACE
   "LINKER:--whole-archive,$<TARGET_FILE:seedfeed_server_ops>,--no-whole-archive")
-# Highway compiles each of these files once for each CPU target by including it again, which a unity
-# build would break.
-set_source_files_properties(
-  server/ops/colour_kernels.cc server/ops/output.cc server/ops/resample.cc server/ops/warp.cc
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 seedfeed_library(server/storage LINK seedfeed_server_image seedfeed_common_ipc)
 seedfeed_library(server/formats LINK seedfeed_server_storage "${SEEDFEED_CSV}" "${SEEDFEED_ARCHIVE}")
 seedfeed_library(server/cache LINK seedfeed_server_storage)

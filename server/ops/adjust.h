@@ -12,10 +12,13 @@ void AdjustContrast(const Image& image, double factor, Arena& arena);
 void AdjustSaturation(const Image& image, double factor, Arena& arena);
 void AdjustSharpness(const Image& image, double factor, Arena& arena);
 
+// `turn` is a share of the colour circle, from -0.5 to 0.5.
 void TurnHue(const Image& image, double turn);
 void MakeGrey(const Image& image);
 
+// Keeps the highest `bits` of each level. `bits` must be from 0 to 8.
 void Posterize(const Image& image, int bits);
+// Inverts the levels at or above `threshold`, which must be greater than -1 and at most 255.
 void Solarize(const Image& image, double threshold);
 void AutoContrast(const Image& image);
 void Equalize(const Image& image);

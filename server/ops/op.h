@@ -17,7 +17,8 @@ using OpSpecs = google::protobuf::RepeatedPtrField<proto::Op>;
 
 // One operation of a pipeline. An op keeps no state from one sample to the next.
 //
-// Its constructor takes the op's message from ops.proto, and throws Error on a bad argument.
+// Its constructor takes the op's message from ops.proto, and refuses a bad argument by calling
+// Fail (common/base/fail.h). The pipeline adds the op's name to the message.
 // SEEDFEED_REGISTER_OP in registry.h makes it known to pipelines.
 class Op {
  public:

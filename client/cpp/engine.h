@@ -12,7 +12,12 @@
 namespace seedfeed {
 
 // A request for the batch of one step.
-struct Request {
+//
+// The base class lets nanobind give back the original shared_ptr when Python passes a request to
+// C++. Otherwise it would make one whose deleter takes the GIL, which aborts a thread at exit.
+struct Request : std::enable_shared_from_this<Request> {
+  Request(uint64_t id, Step step, bool urgent) : id(id), step(std::move(step)), urgent(urgent) {}
+
   uint64_t id;  // Unique within the process.
   Step step;
   bool urgent;  // The batch is wanted out of turn, before those that were requested earlier.
@@ -21,7 +26,7 @@ using SharedRequest = std::shared_ptr<const Request>;
 
 inline SharedRequest NewRequest(Step step, bool urgent = false) {
   static std::atomic<uint64_t> next_id = 1;
-  return std::make_shared<const Request>(Request{next_id++, std::move(step), urgent});
+  return std::make_shared<Request>(next_id++, std::move(step), urgent);
 }
 
 // Take was called for a request that was never submitted, or has already been taken or dropped.
@@ -39,7 +44,7 @@ class Engine {
   // that does its work within Take.
   virtual uint32_t Depth() = 0;
 
-  // Starts making the batches, without waiting for them.
+  // Starts making the batches. Submit and Drop must never wait.
   virtual void Submit(std::span<const SharedRequest> requests) = 0;
 
   // Waits for a batch. The request stops being pending when Take returns its batch or throws its

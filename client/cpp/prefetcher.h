@@ -17,9 +17,9 @@ namespace seedfeed {
 // The steps and the engine are passed to each call and not kept, because in Python a reference held
 // here would be invisible to the garbage collector. Call Clear before changing either of them.
 //
-// A call to the steps or the engine may run Python code, which may call this object again from a
-// signal handler or another thread. So no method holds a reference into the queue across such a
-// call.
+// In Python, another thread or a signal handler may call this object while Take waits or a sampler
+// runs. So the queue is consistent before each call outwards, and no reference into it is held
+// across one.
 template <typename Batch>
 class Prefetcher {
  public:
@@ -42,21 +42,16 @@ class Prefetcher {
         if (progress.pass() == pass) progress.Finish();
         break;
       }
-      try {
-        Taken taken{request, engine.Take(request)};
-        if (submitted_ > 0 && queue_.front() == request) PopFront();
-        last_taken_ = request;
-        // A queue is usually deep because its batches are small, and then waking the coordinator is
-        // much of their cost. So the queue is refilled only when an eighth of it has been used.
-        if (submitted_ + depth / 8 <= depth) {
-          Submit(List(CursorAfter(*request), depth, /*due=*/false, steps), engine);
-        }
-        return taken;
-      } catch (const NotPending&) {
-        // An earlier call raised this batch's error. The cause may have been mended since, and it
-        // may have affected the later batches too, so all of them are made again.
-        Withdraw(engine);
+      std::optional<Batch> batch = Take(request, engine);
+      if (!batch) continue;
+      if (IsFirst(request)) PopFront();
+      last_taken_ = request;
+      // A queue is usually deep because its batches are small, and then waking the coordinator is
+      // much of their cost. So the queue is refilled only when an eighth of it has been used.
+      if (!steps.RunsSampler() && submitted_ + depth / 8 <= depth) {
+        Submit(List(CursorAfter(*request), depth, /*due=*/false, steps), engine);
       }
+      return Taken{request, std::move(*batch)};
     }
     return std::nullopt;
   }
@@ -79,6 +74,27 @@ class Prefetcher {
     return {queue_.begin(), queue_.begin() + static_cast<ptrdiff_t>(submitted_)};
   }
 
+  bool IsFirst(const SharedRequest& request) const {
+    return submitted_ > 0 && queue_.front() == request;
+  }
+
+  // Returns the request's batch, or nothing if the step must be requested again.
+  //
+  // After an error, every batch is made again. The cause may have affected the later batches too,
+  // and the user may mend it before going on.
+  std::optional<Batch> Take(const SharedRequest& request, Engine<Batch>& engine) {
+    try {
+      return engine.Take(request);
+    } catch (const NotPending&) {
+      // An earlier call raised a Python dataset's own exception, or another thread took the batch.
+      if (IsFirst(request)) Withdraw(engine);
+      return std::nullopt;
+    } catch (const Error&) {
+      Withdraw(engine);
+      throw;
+    }
+  }
+
   void PopFront() {
     queue_.pop_front();
     if (submitted_ > 0) --submitted_;
@@ -88,8 +104,9 @@ class Prefetcher {
   SharedRequest RequestAt(const Cursor& at, uint32_t depth, Steps& steps, Engine<Batch>& engine) {
     if (const SharedRequest last = std::exchange(last_taken_, {}); last && last->step.at == at) {
       // The caller took this step's batch, but failed before it could advance.
+      queue_.push_front(last);
+      ++submitted_;
       Withdraw(engine);
-      queue_.push_front(NewRequest(last->step));
     }
     // After a restore or a change of epoch, the queue starts with steps that are not wanted.
     while (!queue_.empty() && queue_.front()->step.at != at) {
@@ -97,7 +114,7 @@ class Prefetcher {
       PopFront();
       engine.Drop(unwanted);
     }
-    if (submitted_ > 0) return queue_.front();
+    if (submitted_ > 0 && !steps.RunsSampler()) return queue_.front();
     const size_t count = List(at, std::max(depth, 1U), /*due=*/queue_.empty(), steps);
     if (count == 0) return nullptr;
     SharedRequest request = queue_.front();

@@ -12,6 +12,10 @@ class Steps {
  public:
   virtual ~Steps() = default;
 
+  // Returns true if List runs a user's sampler. Such a sampler may react to training, so it is run
+  // as late as possible: when a batch is asked for, and not when the previous one is handed over.
+  virtual bool RunsSampler() const { return true; }
+
   // Returns true if the epoch is known to have no step at `at`.
   virtual bool EndAt(const Cursor& /*at*/) const { return false; }
 
@@ -28,6 +32,7 @@ class PlannedSteps : public Steps {
   PlannedSteps(Plan& plan, bool across_epochs, bool with_samples)
       : plan_(plan), across_epochs_(across_epochs), with_samples_(with_samples) {}
 
+  bool RunsSampler() const override { return false; }
   bool EndAt(const Cursor& at) const override { return !plan_.HasStep(at.position); }
 
   std::vector<Step> List(const Cursor& from, size_t count, bool /*due*/) override {

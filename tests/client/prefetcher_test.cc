@@ -126,6 +126,15 @@ TEST_F(Prefetching, AnInterruptLosesNoWork) {
   EXPECT_EQ(engine.submitted, 4 + 1);
 }
 
+TEST_F(Prefetching, AnErrorDiscardsTheLaterBatches) {
+  PlannedSteps steps(plan_, true, false);
+  FakeEngine engine(4);
+  progress_.Begin();
+  engine.next_fault = FakeEngine::kError;
+  EXPECT_THROW(Next(steps, engine), Error);
+  EXPECT_TRUE(engine.pending.empty());
+}
+
 TEST_F(Prefetching, RunsNoSamplerAheadForAnEngineWithoutDepth) {
   OneShotSteps steps(10);
   FakeEngine engine(0);

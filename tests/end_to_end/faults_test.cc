@@ -13,7 +13,9 @@ namespace {
 using Faults = EndToEnd;
 
 TEST_F(Faults, KilledWorkerLeavesTheStreamUnchanged) {
-  Loader loader = Private(R"("batch_size": 8)");
+  // The prefetch is shorter than the gap between kills, so no task can be killed three times, which
+  // would fail its batch.
+  Loader loader = Private(R"("batch_size": 8, "prefetch": 8)");
   int step = 0;
   std::set<int> killed;
   const Rows rows = Pull(loader, 40, [&] {

@@ -116,6 +116,40 @@ def test_a_trainer_may_exit_while_its_threads_are_in_a_dataset_or_a_sampler(tmp_
     assert run(command).stderr == ""
 
 
+def test_a_trainer_may_exit_while_its_threads_are_receiving_batches(tmp_path, photos):
+    command = script(
+        tmp_path,
+        """
+        import sys, threading, seedfeed as sf
+
+        source = sf.ImageFolder(sys.argv[1], sf.Resize((300, 300)))
+        receiving = threading.Semaphore(0)
+
+        def pull(loader):
+            while True:
+                for _ in loader:
+                    receiving.release()
+
+        for _ in range(3):
+            loader = sf.DataLoader(source, 8, num_workers=1, output="numpy")
+            threading.Thread(target=pull, args=[loader], daemon=True).start()
+        for _ in range(30):
+            receiving.acquire()
+        """,
+    )
+    assert run([*command, photos]).stderr == ""
+
+
+def test_close_ends_the_daemon_of_an_earlier_epoch():
+    loader = sf.DataLoader(Made(2), num_workers=1)
+    list(loader)
+    pid = loader.stats()["daemon_pid"]
+    loader.num_workers = 0
+    loader.get_batch(0, 0)
+    loader.close()
+    assert not alive(pid)
+
+
 def test_a_loader_that_its_own_sampler_refers_to_is_collected(source):
     class Sampler(list):
         pass

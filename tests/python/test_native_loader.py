@@ -6,6 +6,8 @@ import pickle
 import shutil
 import signal
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -306,6 +308,33 @@ def test_another_thread_can_close_a_waiting_loader(source):
     threading.Timer(0.2, loader.close).start()
     with pytest.raises(sf.Error, match="closed"):
         next(iter(loader))
+
+
+def test_threads_that_share_an_iterator_never_hang_or_damage_the_loader(source):
+    loader = sf.DataLoader(source, 1, True, seed=0, num_workers=2)
+    with ThreadPoolExecutor(3) as pool:
+        for epoch in range(100, 200):
+            loader.set_epoch(epoch)
+            batches = iter(loader)
+            next(batches, None)
+            list(pool.map(lambda it: sum(1 for _ in it), [batches] * 3))
+    loader.set_epoch(0)
+    rows = [row for batch in loader for row in rows_of(batch)]
+    assert rows == pull(sf.DataLoader(source, 1, True, seed=0))
+
+
+def test_an_error_is_not_repeated_from_the_prefetch_once_its_cause_is_mended(photos, source):
+    expected = pull(sf.DataLoader(source, 12, seed=0), 2)[23:]
+    path = photos / "class0" / "03.jpg"
+    good = path.read_bytes()
+    path.write_bytes(b"")
+    loader = sf.DataLoader(source, 12, seed=0, prefetch_factor=4)
+    with pytest.raises(sf.Error, match="empty"):
+        next(iter(loader))
+    time.sleep(0.3)  # This gives the workers time to fail the next epoch's batch too.
+    path.write_bytes(good)
+    loader.set_epoch(1)
+    assert pull(loader, 2) == expected
 
 
 def test_a_copy_continues_from_the_same_place(source):

@@ -346,6 +346,16 @@ def test_a_fingerprint_guards_the_state():
         sf.DataLoader(dataset).load_state_dict(state)
 
 
+def test_a_refused_restore_changes_nothing_even_if_the_dataset_has_grown():
+    dataset = Made(12)
+    loader = sf.DataLoader(dataset, 4, True, seed=0)
+    first, state = next(iter(loader)), loader.state_dict()
+    dataset.size = 13
+    with pytest.raises(sf.Error, match="12 samples"):
+        loader.load_state_dict(state)
+    assert (loader.state_dict(), loader.get_batch(0, 0).tolist()) == (state, first.tolist())
+
+
 def test_it_takes_torchs_arguments_in_torchs_order():
     theirs = inspect.signature(torch.utils.data.DataLoader.__init__).parameters
     ours = inspect.signature(sf.DataLoader.__init__).parameters

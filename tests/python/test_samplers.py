@@ -146,6 +146,16 @@ def test_set_epoch_on_a_sampler_reaches_the_loader_and_leaves_it_picklable():
     assert (copy._epoch, sampler._epoch, loader.epoch) == (1, 6, 7)
 
 
+@pytest.mark.parametrize(
+    ("workers", "expected"), [(0, [1, 2, 3, 4, 5, 6]), (1, [2, 4, 4, 6, 6, 8])]
+)
+def test_a_sampler_runs_no_further_ahead_than_the_prefetch_needs(workers, expected):
+    drawn = []
+    sampler = (drawn.append(index) or index for index in range(20))
+    batches = iter(sf.DataLoader(Made(20), sampler=sampler, num_workers=workers))
+    assert [len(drawn) for _ in zip(range(6), batches, strict=False)] == expected
+
+
 def test_a_samplers_error_comes_at_its_turn():
     def indices():
         yield from range(5)

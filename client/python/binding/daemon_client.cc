@@ -94,14 +94,11 @@ class PyDaemonClient {
     });
   }
 
-  uint32_t Depth() {
-    uint32_t depth = 0;
-    NonBlocking([&] { depth = client_->Depth(); });
-    return depth;
-  }
+  uint32_t Depth() const { return depth_; }
 
-  void Submit(const std::vector<SharedRequest>& requests) {
-    NonBlocking([&] { client_->Submit(requests); });
+  void Submit(std::vector<SharedRequest> requests) {
+    CheckOpen();
+    NonBlocking([this, requests = std::move(requests)] { client_->Submit(requests); });
   }
 
   nb::object Poll(const SharedRequest& request) {
@@ -111,7 +108,9 @@ class PyDaemonClient {
   }
 
   void Drop(const SharedRequest& request) {
-    if (!closed_ && !fork_detector_.inherited()) NonBlocking([&] { client_->Drop(request); });
+    if (!closed_ && !fork_detector_.inherited()) {
+      NonBlocking([this, request] { client_->Drop(request); });
+    }
   }
 
   std::pair<std::string, uint32_t> Status() {
@@ -162,19 +161,34 @@ class PyDaemonClient {
     WithoutGil([&] {
       const Guard guard(*this);
       CheckOpen();
+      RunQueued();
       action();
+      depth_ = client_->Depth();
     });
   }
 
-  // Runs an action that never waits. It keeps the GIL unless the lock is taken, because getting the
-  // GIL back from a busy thread takes milliseconds.
-  template <typename Action>
-  void NonBlocking(const Action& action) {
-    CheckOpen();
-    if (owner_ == std::thread::id()) {
-      if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) return action();
+  // Runs an action that never waits. If the lock is taken, the action is queued for whichever call
+  // takes it next. The GIL is never released here, so the prefetcher's bookkeeping and the calls
+  // that it describes are one step to every other thread.
+  void NonBlocking(std::function<void()> action) {
+    {
+      const std::lock_guard queue_lock(queue_mutex_);
+      queued_.push_back(std::move(action));
     }
-    Blocking(action);
+    if (owner_ != std::thread::id()) return;
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) RunQueued();
+  }
+
+  // The caller must hold mutex_.
+  void RunQueued() {
+    for (;;) {
+      std::unique_lock queue_lock(queue_mutex_);
+      if (queued_.empty()) return;
+      const std::function<void()> action = std::move(queued_.front());
+      queued_.pop_front();
+      queue_lock.unlock();
+      action();
+    }
   }
 
   // Returns the tuple that _core.pyi calls _Delivery. Its array holds the slot's lease.
@@ -198,6 +212,9 @@ class PyDaemonClient {
   std::mutex mutex_;
   std::atomic<std::thread::id> owner_;  // The thread that is within Blocking, if there is one.
   std::unique_ptr<DaemonClient> client_;
+  std::atomic<uint32_t> depth_ = 0;
+  std::mutex queue_mutex_;
+  std::deque<std::function<void()>> queued_;
   BatchLayout layout_;  // Guarded by the GIL.
 };
 

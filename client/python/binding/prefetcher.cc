@@ -14,7 +14,8 @@ namespace {
 
 namespace nb = nanobind;
 
-// The Python type of NotPending. It is set when the module is imported, and never freed.
+// The Python types of Error and NotPending. They are set at import, and never freed.
+nb::handle error_type;
 nb::handle not_pending_type;
 
 // Presents a _engines.engine.Engine to the prefetcher.
@@ -33,6 +34,7 @@ class PyEngine : public Engine<nb::object> {
       return CallPython(engine_.attr("take"), request);
     } catch (const nb::python_error& error) {
       if (error.matches(not_pending_type)) throw NotPending();
+      if (error.matches(error_type)) std::throw_with_nested(Error("the engine failed"));
       throw;
     }
   }
@@ -42,6 +44,18 @@ class PyEngine : public Engine<nb::object> {
  private:
   nb::handle engine_;
 };
+
+// Runs `action`, which uses a PyEngine. The prefetcher needs to see a C++ Error, so PyEngine::Take
+// wraps Python's sf.Error in one. This function unwraps it.
+template <typename Action>
+auto RaisingPythonsError(const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    std::rethrow_if_nested(error);
+    throw;
+  }
+}
 
 // Presents a _orders.sampler_steps.SamplerSteps to the prefetcher.
 class PySteps : public Steps {
@@ -64,7 +78,8 @@ nb::object NextBatch(PyPrefetcher& self, Progress& progress, nb::handle steps, n
   PySteps called_steps(steps);
   Steps* listed = &called_steps;
   if (nb::isinstance<PlannedSteps>(steps)) listed = nb::inst_ptr<PlannedSteps>(steps);
-  const std::optional<PyPrefetcher::Taken> taken = self.Next(progress, *listed, called_engine);
+  const std::optional<PyPrefetcher::Taken> taken =
+      RaisingPythonsError([&] { return self.Next(progress, *listed, called_engine); });
   if (!taken) return nb::none();
   const Step& step = taken->request->step;
   return nb::make_tuple(taken->batch, AsTuple(step.at), step.number, step.after);
@@ -78,9 +93,9 @@ nb::bytes AsBytes(std::span<T> values) {
 }  // namespace
 
 void BindPrefetcher(nb::module_& module) {
-  not_pending_type =
-      nb::exception<NotPending>(module, "NotPending", module.attr("Error")).release();
-  nb::class_<Request>(module, "Request").def_ro("id", &Request::id).def_ro("step", &Request::step);
+  error_type = nb::object(module.attr("Error")).release();
+  not_pending_type = nb::exception<NotPending>(module, "NotPending", error_type).release();
+  nb::class_<Request>(module, "Request").def_ro("step", &Request::step);
   nb::class_<Rows>(module, "Rows")
       .def(nb::init<const Step&, const std::vector<uint64_t>&>())
       .def("__len__", &Rows::size)
@@ -98,7 +113,7 @@ void BindPrefetcher(nb::module_& module) {
       });
   module.def("take_out_of_turn", [](const Step& step, nb::handle engine) {
     PyEngine called(engine);
-    return TakeOutOfTurn(step, called);
+    return RaisingPythonsError([&] { return TakeOutOfTurn(step, called); });
   });
 }
 

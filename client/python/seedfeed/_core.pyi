@@ -115,8 +115,6 @@ class Progress:
 
 class Request:
     @property
-    def id(self) -> int: ...
-    @property
     def step(self) -> Step: ...
 
 class Rows:

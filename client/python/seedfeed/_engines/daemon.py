@@ -18,8 +18,8 @@ class DaemonEngine(ABC):
 
     def __init__(self, client: _core.DaemonClient) -> None:
         self._client = client
-        # The prefetcher calls these three with no Python frame in between. So a KeyboardInterrupt
-        # cannot strike halfway through a series of drops and leave slots taken for ever.
+        # The prefetcher calls these three with no Python frame in between. So neither another
+        # thread nor a KeyboardInterrupt can run halfway through its bookkeeping.
         self.depth = client.depth
         self.submit = client.submit
         self.drop = client.drop

@@ -65,9 +65,13 @@ class Driver:
         engine = self._engine(arguments, refresh=True)
         if arguments.pin_memory and not self._pin:
             warnings.warn("pin_memory is set, but there is no accelerator to pin for", stacklevel=3)
-        if warning := self.order.progress.begin():
-            warnings.warn(warning, stacklevel=3)
-        steps = self.order.begin_pass(engine.across_epochs, engine.needs_samples)
+        try:
+            if warning := self.order.progress.begin():
+                warnings.warn(warning, stacklevel=3)
+            steps = self.order.begin_pass(engine.across_epochs, engine.needs_samples)
+        except BaseException:
+            self._end_pass()
+            raise
         if self._prefetching and self._prefetching[0] is not steps:
             self._drop_prefetched()
         self._prefetching = steps, engine
@@ -85,7 +89,9 @@ class Driver:
         assert self._prefetching is not None
         taken = self._prefetcher.next(progress, *self._prefetching)
         if taken is None:
-            self.order.finish_pass()
+            if not self.order.progress.running:  # Another thread may have begun a new pass.
+                self._end_pass()
+                self.order.finish_pass()
             return None
         (batch, rows), cursor, step, after = taken
         batch = self._pinned(batch)
@@ -118,8 +124,7 @@ class Driver:
             text.encode()  # This refuses lone surrogates, which the C++ parser cannot be given.
         except (TypeError, ValueError) as error:
             raise _core.Error(f"cannot resume: the state is not Seedfeed's: {error}") from None
-        self.order.refit()
-        warning = self.order.progress.restore(text)
+        warning = self.order.restore(text)
         self._end_pass()
         if warning:
             warnings.warn(warning, stacklevel=3)

@@ -67,6 +67,16 @@ class LoaderOrder(ABC):
             progress.take_over(self.progress)
             self.identity, self.progress = identity, progress
 
+    def restore(self, state: str) -> str:
+        """Moves to a stored state. Returns a warning, or an empty string."""
+        before = dict(vars(self))
+        try:
+            self.refit()
+            return self.progress.restore(state)
+        except _core.Error:
+            vars(self).update(before)  # A pass may be running, and must keep its plan.
+            raise
+
     def set_epoch(self, epoch: int) -> None:
         (self._relay or self.progress.set_epoch)(whole_number("epoch", epoch))
 

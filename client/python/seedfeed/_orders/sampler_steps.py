@@ -70,18 +70,20 @@ class SamplerSteps:
         """
         if self._remaining is None:
             return
+        # An interrupt would leave the sampler and the saved generators out of step with each other.
+        # So the sampler counts as interrupted until both are safely stored.
+        remaining, self._remaining = self._remaining, None
+        self._error = _core.Error("the sampler was interrupted; restore a state")
+        failure = None
         with self._seeder.borrowed():
             self._seeder.restore(self._generator_states)
             try:
-                self._drawn.extend(islice(self._remaining, count - len(self._drawn)))
+                self._drawn.extend(islice(remaining, count - len(self._drawn)))
             except Exception as error:
-                self._error = error
-            except BaseException:
-                self._error = _core.Error("the sampler was interrupted; restore a state")
-                raise
+                failure = error
             self._generator_states = self._seeder.save()
-        if len(self._drawn) < count:
-            self._remaining = None
+            self._remaining = remaining if len(self._drawn) == count else None
+            self._error = failure
 
     def _run_sampler(self, start: tuple[int, int, int]) -> Iterator[_core.Step]:
         sampling, batch_size, position = self._sampling, self._batch_size, start[2]

@@ -53,7 +53,8 @@ class Op:
 
     _kind: ClassVar[str]
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if Op not in cls.__bases__:
             return  # A user's subclass of an op inherits that op's kind and defaults.
         kinds = {kind.replace("_", ""): kind for kind in _MESSAGES}

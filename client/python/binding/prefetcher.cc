@@ -18,20 +18,23 @@ namespace nb = nanobind;
 nb::handle error_type;
 nb::handle not_pending_type;
 
+// Returns a method's name as an interned string, which Python looks up without hashing it again.
+nb::handle Interned(const char* name) { return PyUnicode_InternFromString(name); }
+
 // Presents a _engines.engine.Engine to the prefetcher.
 class PyEngine : public Engine<nb::object> {
  public:
   explicit PyEngine(nb::handle engine) : engine_(engine) {}
 
-  uint32_t Depth() override { return nb::cast<uint32_t>(CallPython(engine_.attr("depth"))); }
+  uint32_t Depth() override { return nb::cast<uint32_t>(CallPython(engine_.attr(names().depth))); }
 
   void Submit(std::span<const SharedRequest> requests) override {
-    CallPython(engine_.attr("submit"), std::vector(requests.begin(), requests.end()));
+    CallPython(engine_.attr(names().submit), std::vector(requests.begin(), requests.end()));
   }
 
   nb::object Take(const SharedRequest& request) override {
     try {
-      return CallPython(engine_.attr("take"), request);
+      return CallPython(engine_.attr(names().take), request);
     } catch (const nb::python_error& error) {
       if (error.matches(not_pending_type)) throw NotPending();
       if (error.matches(error_type)) std::throw_with_nested(Error("the engine failed"));
@@ -39,9 +42,22 @@ class PyEngine : public Engine<nb::object> {
     }
   }
 
-  void Drop(const SharedRequest& request) override { CallPython(engine_.attr("drop"), request); }
+  void Drop(const SharedRequest& request) override {
+    CallPython(engine_.attr(names().drop), request);
+  }
 
  private:
+  struct Names {
+    nb::handle depth = Interned("depth");
+    nb::handle submit = Interned("submit");
+    nb::handle take = Interned("take");
+    nb::handle drop = Interned("drop");
+  };
+  static const Names& names() {
+    static const Names interned;
+    return interned;
+  }
+
   nb::handle engine_;
 };
 

@@ -65,7 +65,7 @@ class Backend(ABC):
         """Returns the job's batch_size, timeout and prefetch.
 
         A batch sampler's job is sized for `expected_rows`, and a larger batch reopens the job.
-        The prefetch is prefetch_factor times `queues`: the Python workers, or 1 for a native source.
+        The prefetch is prefetch_factor times `queues`, which counts Python workers, or else is 1.
         """
         rows = arguments.batch_size or (expected_rows if self.batched else 1)
         job: dict[str, Any] = {"batch_size": int(rows)}

@@ -145,6 +145,7 @@ void DaemonClient::Drop(const SharedRequest& request) {
 void DaemonClient::SendRequests() {
   // If the ring is full, the remaining requests wait for the next Poll, which calls this again.
   for (Entry& entry : entries_) {
+    if (entry.slot && !entry.dropped) continue;
     const Request& request = *entry.request;
     const Step& step = request.step;
     RequestRecord record{.batch = request.id,

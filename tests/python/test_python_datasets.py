@@ -270,6 +270,33 @@ def test_an_exception_comes_at_its_turn_with_its_type_index_and_traceback(worker
             assert raised.value.detail == 4
 
 
+@pytest.mark.parametrize("raised_in", ["worker", "trainer"])
+def test_a_trainer_may_keep_more_exceptions_than_there_are_slots(raised_in):
+    class CannotBeUnpickled:
+        def __init__(self, array):
+            self.array = array
+
+        def __reduce__(self):
+            return fail, (self.array,)
+
+    def fail(array):
+        raise ValueError("bad", array)
+
+    def read(index):
+        if index == 40:
+            return index
+        return (fail if raised_in == "worker" else CannotBeUnpickled)(np.full(3, index))
+
+    loader = sf.DataLoader(Made(41, read), None, num_workers=1, persistent_workers=True)
+    kept = []
+    for index in range(40):
+        with pytest.raises(ValueError, match="bad") as raised:
+            loader.get_batch(0, index)
+        kept.append(raised.value)
+    assert [error.args[1].tolist() for error in kept] == [[index] * 3 for index in range(40)]
+    assert loader.get_batch(0, 40) == 40
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_stop_iteration_in_a_dataset_does_not_end_the_epoch_in_silence(workers):
     with pytest.raises(sf.Error, match="StopIteration"):

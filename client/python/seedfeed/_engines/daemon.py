@@ -1,6 +1,7 @@
 """The base of the engines that have a daemon make their batches."""
 
 import json
+import traceback
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -29,6 +30,15 @@ class DaemonEngine(ABC):
         """Returns the batch in `slot`. Its arrays are views of the slot, unless `copy` is set."""
 
     def take(self, request: _core.Request) -> tuple[Any, _core.Rows]:
+        try:
+            return self._receive(request)
+        except BaseException as error:
+            # The traceback's frames refer to the slot. A trainer that kept its exceptions would
+            # end up holding every slot, and then wait for ever.
+            traceback.clear_frames(error.__traceback__)
+            raise
+
+    def _receive(self, request: _core.Request) -> tuple[Any, _core.Rows]:
         # Each poll waits only briefly, so that signal handlers can run between polls.
         while (delivery := self._client.poll(request)) is None:
             pass

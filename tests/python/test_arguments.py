@@ -1,0 +1,64 @@
+"""Tests that DataLoader honours torch's arguments, or refuses them."""
+
+import inspect
+
+import numpy as np
+import pytest
+import torch
+
+import seedfeed as sf
+from support import Made
+
+
+def test_it_takes_torchs_arguments_in_torchs_order():
+    theirs = inspect.signature(torch.utils.data.DataLoader.__init__).parameters
+    ours = inspect.signature(sf.DataLoader.__init__).parameters
+    assert [(it.name, it.kind) for it in ours.values()][: len(theirs)] == [
+        (it.name, it.kind) for it in theirs.values()
+    ]
+    loader = sf.DataLoader(Made(4), 2, multiprocessing_context="spawn", in_order=False)
+    assert isinstance(loader, torch.utils.data.DataLoader)
+    assert all(hasattr(loader, name) for name in ours if name != "self")
+    assert (loader.seed, loader.rank, loader.output) == (None, None, None)
+
+
+def test_pin_memory_goes_through_torchs_pinning(monkeypatch):
+    class Pinnable:
+        def pin_memory(self):
+            return "pinned"
+
+    loader = sf.DataLoader(Made(1), collate_fn=lambda _: [Pinnable()], pin_memory=True)
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
+    with pytest.warns(UserWarning, match="no accelerator"):
+        assert type(next(iter(loader))[0]) is Pinnable
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    assert list(loader) == [["pinned"]]
+
+
+class Endless(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(int, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        ({"dataset": Endless()}, "IterableDataset"),
+        ({"sampler": ["a"]}, "not integers"),
+        ({"sampler": [[0, 1]], "batch_size": None}, "not integers"),
+        ({"sampler": [0], "shuffle": True}, "shuffle"),
+        ({"batch_sampler": [[0]], "batch_size": 2}, "batch_sampler"),
+        ({"batch_size": None, "drop_last": True}, "drop_last"),
+        ({"num_workers": -1}, "num_workers"),
+        ({"timeout": 5}, "timeout"),
+        ({"prefetch_factor": 0, "num_workers": 1}, "prefetch_factor"),
+        ({"generator": np.random.default_rng()}, "generator"),
+        ({"pin_memory": True, "pin_memory_device": "xpu"}, "pin_memory_device"),
+        ({"output": "jax"}, "output"),
+        ({"seed": 1.5}, "seed"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(arguments, name):
+    with pytest.raises(sf.Error, match=name) as raised:
+        list(sf.DataLoader(**{"dataset": Made(4), **arguments}))
+    assert isinstance(raised.value, ValueError)

@@ -18,14 +18,13 @@ class Painted : public LazyImage {
  public:
   Painted(testing::Pixels pixels, Arena& arena) : pixels_(std::move(pixels)), arena_(arena) {}
   Size size() const override { return {pixels_.height, pixels_.width}; }
-  int channels() const { return pixels_.channels; }
 
   // Only the box is allocated, so that AddressSanitizer catches a read outside it.
   Image Read(const Box& box) override {
     asked = box;
-    const Image whole{pixels_.data.data(), pixels_.height, pixels_.width, channels(),
-                      static_cast<ptrdiff_t>(pixels_.width) * channels()};
-    const Image part = Image::Make(box.size(), channels(), arena_);
+    const Image whole{pixels_.data.data(), pixels_.height, pixels_.width, pixels_.channels,
+                      static_cast<ptrdiff_t>(pixels_.width) * pixels_.channels};
+    const Image part = Image::Make(box.size(), pixels_.channels, arena_);
     for (int y = 0; y < box.height; ++y) {
       std::copy_n(whole.At(box.top + y, box.left), part.row_bytes(), part.Row(y));
     }

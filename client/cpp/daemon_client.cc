@@ -113,6 +113,20 @@ void DaemonClient::Open(OpenRequest request) {
   Connected([] {});
 }
 
+void DaemonClient::DismissWorkers() {
+  open_.value().mutable_open()->mutable_python()->set_workers(0);
+  CloseChannel();
+  if (!connection_) return;
+  try {
+    OpenChannel();
+  } catch (const Error&) {
+    connection_.reset();  // Ending the connection dismisses the workers too.
+  } catch (...) {
+    connection_.reset();
+    throw;
+  }
+}
+
 void DaemonClient::Submit(std::span<const SharedRequest> requests) {
   proto::Job& job = *open_.value().mutable_open()->mutable_job();
   for (const SharedRequest& request : requests) {

@@ -42,6 +42,9 @@ class DaemonClient : public Engine<Delivery> {
 
   // Opens a job, which replaces any earlier one. Pending requests are repeated for the new job.
   void Open(OpenRequest request);
+  // Lets a Python job's workers go, and keeps the job for its status. It starts no daemon and waits
+  // for none to come back.
+  void DismissWorkers();
   const BatchLayout& layout() const { return layout_; }
 
   uint32_t Depth() override { return prefetch_; }

@@ -28,7 +28,12 @@ void Limit::Check(std::string_view what, uint64_t amount) const {
 }
 
 const Limits& Limits::Get() {
-  static const Limits limits{
+  static const Limits limits = Read();
+  return limits;
+}
+
+Limits Limits::Read() {
+  return {
       .frame_bytes = {"SEEDFEED_MAX_FRAME_BYTES", uint64_t{64} << 20},
       .file_bytes = {"SEEDFEED_MAX_FILE_BYTES", uint64_t{1} << 30},
       .pixels = {"SEEDFEED_MAX_PIXELS", uint64_t{1} << 28},
@@ -39,7 +44,6 @@ const Limits& Limits::Get() {
       .connections = {"SEEDFEED_MAX_CONNECTIONS", 1024},
       .stall_seconds = {"SEEDFEED_MAX_STALL_SECONDS", 60},
   };
-  return limits;
 }
 
 void CheckCacheSize(uint64_t bytes) {

@@ -27,6 +27,8 @@ class Limit {
 struct Limits {
   // The first call reads the limits from the environment.
   static const Limits& Get();
+  // Reads them anew, for a forked process whose parent has called Get.
+  static Limits Read();
 
   Limit frame_bytes;
   Limit file_bytes;

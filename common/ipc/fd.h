@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <memory>
@@ -28,6 +29,9 @@ class Fd {
  private:
   int fd_ = -1;
 };
+
+// Returns a new descriptor for the same open file. It is empty if that fails.
+inline Fd Duplicate(int fd) { return Fd(fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)); }
 
 // A descriptor with shared ownership. A queued message can hold one even after its sender has gone.
 using SharedFd = std::shared_ptr<const Fd>;

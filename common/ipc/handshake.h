@@ -8,19 +8,22 @@
 namespace seedfeed {
 
 inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolRevision = 1;
 
 inline proto::Hello OwnHello() {
   proto::Hello hello;
   hello.set_protocol(kProtocolVersion);
+  hello.set_revision(kProtocolRevision);
   hello.set_layout(kLayoutVersion);
   hello.set_stream(kStreamVersion);
   hello.set_release(SEEDFEED_VERSION);
   return hello;
 }
 
+// A daemon serves clients of its own revision and of earlier ones.
 inline void CheckCompatible(const proto::Hello& client, const proto::Hello& daemon) {
   if (client.protocol() == daemon.protocol() && client.layout() == daemon.layout() &&
-      client.stream() == daemon.stream()) {
+      client.stream() == daemon.stream() && client.revision() <= daemon.revision()) {
     return;
   }
   const auto describe = [](const proto::Hello& hello) {

@@ -53,6 +53,9 @@ inline constexpr uint32_t kSettingUp = UINT32_MAX - 1;
 struct WorkerStatus {
   // The high half is the task's id, cut to 32 bits. The low half is the row, kNoRow or kSettingUp.
   alignas(64) std::atomic<uint64_t> task_and_row;
+  // The coordinator sets this when it lets the worker go. A worker that shares locks with its
+  // trainer must not be killed while it holds one, so it exits by itself before its next sample.
+  std::atomic<bool> dismissed;
 };
 
 // A client shows here what it has handed to its trainer. The values are used only for the status.

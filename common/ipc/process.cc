@@ -80,6 +80,7 @@ void DieWith(pid_t parent) {
 }
 
 std::string DescribeExit(int wait_status) {
+  if (wait_status == kUnknownExit) return "ended";
   if (!WIFSIGNALED(wait_status)) {
     return fmt::format("exited with status {}", WEXITSTATUS(wait_status));
   }

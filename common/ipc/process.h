@@ -36,6 +36,9 @@ Fd PassedFd(int place);
 // because the kernel watches the thread that forked.
 void DieWith(pid_t parent);
 
+// Stands for the wait status of a process whose parent did not report it.
+inline constexpr int kUnknownExit = -1;
+
 // Returns text such as "was killed by SIGSEGV" or "exited with status 1".
 std::string DescribeExit(int wait_status);
 

@@ -33,6 +33,13 @@ msghdr Header(iovec& data, Control& control, size_t control_bytes) {
   return header;
 }
 
+bool CarriesPackets(const Fd& socket) {
+  int type = 0;
+  socklen_t size = sizeof type;
+  getsockopt(socket.get(), SOL_SOCKET, SO_TYPE, &type, &size);
+  return type == SOCK_SEQPACKET;
+}
+
 }  // namespace
 
 Fd UnixSocket() {
@@ -73,6 +80,8 @@ pid_t CheckPeerUser(const Fd& socket) {
   }
   return peer.pid;
 }
+
+Wire::Wire(SharedFd socket) : socket_(std::move(socket)), packets_(CarriesPackets(*socket_)) {}
 
 void Wire::Send(const google::protobuf::MessageLite& message, Fds fds) {
   const size_t size = message.ByteSizeLong();
@@ -116,7 +125,8 @@ bool Wire::Fill(size_t size) {
   while (inbox_.size() < size) {
     // The inbox grows only as bytes arrive, so a false size in a header allocates nothing.
     std::array<char, 1 << 16> buffer;
-    iovec data{buffer.data(), std::min(buffer.size(), size - inbox_.size())};
+    iovec data{buffer.data(),
+               packets_ ? buffer.size() : std::min(buffer.size(), size - inbox_.size())};
     Control control;
     msghdr header = Header(data, control, control.bytes.size());
     const ssize_t received = recvmsg(fd(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);

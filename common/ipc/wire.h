@@ -1,4 +1,4 @@
-// Protobuf messages and descriptors over a Unix stream socket.
+// Protobuf messages and descriptors over a Unix socket.
 // A frame is a uint32 size, a uint32 count of descriptors, and the message.
 #pragma once
 
@@ -41,7 +41,9 @@ std::string StatusSocketPrefix();
 // and for writing too while sending() is true.
 class Wire {
  public:
-  explicit Wire(SharedFd socket) : socket_(std::move(socket)) {}
+  // On a SOCK_SEQPACKET socket each frame is one packet. Several processes may then receive from
+  // the same end, and any of them may die, without leaving half a frame behind.
+  explicit Wire(SharedFd socket);
   explicit Wire(Fd socket) : Wire(Share(std::move(socket))) {}
 
   int fd() const { return socket_->get(); }
@@ -77,6 +79,7 @@ class Wire {
   bool Fill(size_t size);
 
   SharedFd socket_;
+  bool packets_;
   std::deque<Outgoing> outbox_;
   std::string inbox_;
   Fds inbox_fds_;

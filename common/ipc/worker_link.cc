@@ -3,7 +3,6 @@
 #include <fstream>
 
 #include "common/base/fail.h"
-#include "common/base/limits.h"
 #include "proto/worker.pb.h"
 
 namespace seedfeed {
@@ -66,7 +65,9 @@ void WorkerLink::Working(uint32_t row) {
 const Mapping& WorkerLink::Map(AttachedJob::Slots& slots, uint64_t slot, uint64_t bytes) const {
   if (slots.mapped.size() <= slot) slots.mapped.resize(slot + 1);
   if (slots.mapped[slot].size() < bytes) {
-    Limits::Get().batch_bytes.Check("the size of a batch", bytes);
+    if (bytes > task_.job->slot_bytes) {
+      seedfeed::Fail("a batch of {} bytes is past the daemon's SEEDFEED_MAX_BATCH_BYTES", bytes);
+    }
     const uint64_t offset = slot * task_.job->slot_bytes;
     Reserve(*slots.segment, offset, bytes);
     slots.mapped[slot] = Mapping(*slots.segment, Mapping::kReadWrite, offset, bytes);

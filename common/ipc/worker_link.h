@@ -44,6 +44,8 @@ class WorkerLink {
   explicit WorkerLink(const Fds& fds);
 
   Wire& wire() { return wire_; }
+  // Returns true if the coordinator has let this worker go.
+  bool dismissed() const { return duplex_.worker().dismissed.load(std::memory_order_relaxed); }
 
   // These two wait for the first job and for the next task. They throw Disconnected when the
   // coordinator has gone.

@@ -11,22 +11,32 @@
 
 namespace seedfeed {
 
+// A process that the coordinator can signal, and whose end it hears of.
+class Supervised {
+ public:
+  using OnExit = std::function<void(int wait_status)>;
+
+  virtual ~Supervised() = default;
+  virtual pid_t pid() const = 0;
+  virtual void Signal(int signal) const = 0;
+};
+
 // Reaps the coordinator's children. It makes the process a subreaper, so orphaned descendants
 // become its children too. Nothing else calls wait, so a pid that has not been reaped here cannot
 // have been reused, and is safe to signal.
 class Children {
  public:
-  using OnExit = std::function<void(int wait_status)>;
+  using OnExit = Supervised::OnExit;
 
   // One child. Destroying it kills the child's process group and cancels its OnExit.
-  class Child {
+  class Child : public Supervised {
    public:
     Child(Children& children, pid_t pid, OnExit on_exit);
     Child(const Child&) = delete;
-    ~Child();
+    ~Child() override;
 
-    pid_t pid() const { return pid_; }
-    void Signal(int signal) const;
+    pid_t pid() const override { return pid_; }
+    void Signal(int signal) const override;
 
    private:
     friend class Children;

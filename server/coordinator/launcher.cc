@@ -8,6 +8,34 @@
 #include "proto/worker.pb.h"
 
 namespace seedfeed {
+namespace {
+
+// Neither a template nor a snapshot sends anything. Reading only serves to notice that it has gone.
+void ReadNothing(Wire& wire) {
+  proto::WorkerHello unexpected;
+  wire.Receive(unexpected);
+}
+
+void RequestFork(Peer& peer, uint32_t number, Fds fds) {
+  proto::ToWorker message;
+  message.set_fork(number);
+  peer.Send(message, std::move(fds));
+}
+
+}  // namespace
+
+SnapshotLauncher::SnapshotLauncher(EventLoop& loop, const Fd& requests) {
+  Fd socket = Duplicate(requests.get());
+  if (!socket) FailErrno("cannot reach the trainer's snapshot");
+  peer_.emplace(loop, std::move(socket), ReadNothing,
+                [this](const std::string& /*fault*/) { peer_.reset(); });
+}
+
+std::optional<pid_t> SnapshotLauncher::Launch(uint32_t number, Fds fds) {
+  if (!peer_) Fail("the trainer's snapshots have ended");
+  RequestFork(*peer_, number, std::move(fds));
+  return std::nullopt;
+}
 
 TemplateLauncher::TemplateLauncher(EventLoop& loop, Children& children,
                                    const proto::PythonCommand& command, SharedFd out, SharedFd err)
@@ -37,29 +65,24 @@ void TemplateLauncher::Start() {
     peer_.reset();
     process_.reset();
   });
-  peer_.emplace(
-      loop_, std::move(ours),
-      [](Wire& wire) {
-        proto::WorkerHello unexpected;
-        wire.Receive(unexpected);
-      },
-      [this](const std::string& /*fault*/) { peer_.reset(); });
+  peer_.emplace(loop_, std::move(ours), ReadNothing,
+                [this](const std::string& /*fault*/) { peer_.reset(); });
 }
 
 std::optional<pid_t> TemplateLauncher::Launch(uint32_t number, Fds fds) {
   if (!peer_) Start();
-  proto::ToWorker message;
-  message.set_fork(number);
-  peer_->Send(message, std::move(fds));
+  RequestFork(*peer_, number, std::move(fds));
   return std::nullopt;
 }
 
-void TemplateLauncher::Overdue(std::chrono::nanoseconds waited) {
+bool TemplateLauncher::Overdue(std::chrono::nanoseconds waited) {
   using namespace std::chrono_literals;
   // Imports from a cold network file system can take minutes, but a fork should be quick.
-  if (!process_ || waited <= (imported_ ? 2s : 300s)) return;
-  overdue_ = true;
-  process_->Signal(SIGKILL);
+  if (process_ && waited > (imported_ ? kForkTime : 300s)) {
+    overdue_ = true;
+    process_->Signal(SIGKILL);
+  }
+  return false;  // The template's death ends the launch.
 }
 
 }  // namespace seedfeed

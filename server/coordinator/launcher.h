@@ -19,7 +19,8 @@ class Launcher {
   virtual std::optional<pid_t> Launch(uint32_t number, Fds fds) = 0;
 
   // Called on each tick while a launch has gone unanswered for longer than the job's timeout.
-  virtual void Overdue(std::chrono::nanoseconds /*waited*/) {}
+  // Returns true if the pool should give that launch up and make another.
+  virtual bool Overdue(std::chrono::nanoseconds /*waited*/) { return false; }
   // Called when a worker's WorkerHello arrives.
   virtual void Answered() {}
   // The pool's jobs fail if one worker fails to launch this many times in a row while no other
@@ -27,6 +28,13 @@ class Launcher {
   virtual int tries() const { return 3; }
   // Says why the last launch failed.
   virtual std::string fault() const { return "it ended at once"; }
+
+ protected:
+  // A fork that takes longer than this is overdue.
+  static constexpr std::chrono::seconds kForkTime{2};
+  // A kill from outside may land during a launch, above all during a template's imports. That is no
+  // sign of a fault in the job, so more tries are allowed.
+  static constexpr int kTriesAmidKills = 20;
 };
 
 // Starts each worker as a new copy of the daemon's executable.
@@ -44,6 +52,20 @@ class NativeLauncher : public Launcher {
   SharedFd cache_;
 };
 
+// Asks the trainer's snapshots to fork each worker. They all read one socket, so a request is
+// served as long as any of them lives.
+class SnapshotLauncher : public Launcher {
+ public:
+  SnapshotLauncher(EventLoop& loop, const Fd& requests);
+
+  std::optional<pid_t> Launch(uint32_t number, Fds fds) override;
+  bool Overdue(std::chrono::nanoseconds waited) override { return waited > kForkTime; }
+  int tries() const override { return peer_ ? kTriesAmidKills : 1; }
+
+ private:
+  std::optional<Peer> peer_;  // Unset once every snapshot has ended.
+};
+
 // Asks the template to fork each worker. The template is a Python process that has imported the
 // dataset's modules, and is restarted if it dies.
 class TemplateLauncher : public Launcher {
@@ -55,11 +77,9 @@ class TemplateLauncher : public Launcher {
   bool Runs(const proto::PythonCommand& command) const;
 
   std::optional<pid_t> Launch(uint32_t number, Fds fds) override;
-  void Overdue(std::chrono::nanoseconds waited) override;
+  bool Overdue(std::chrono::nanoseconds waited) override;
   void Answered() override { imported_ = true; }
-  // Imports take seconds, so a kill from outside often lands during them. That is no sign of a
-  // fault in the job, so more tries are allowed.
-  int tries() const override { return killed_from_outside_ ? 20 : Launcher::tries(); }
+  int tries() const override { return killed_from_outside_ ? kTriesAmidKills : Launcher::tries(); }
   std::string fault() const override { return fault_.empty() ? Launcher::fault() : fault_; }
 
  private:

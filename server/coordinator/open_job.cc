@@ -45,6 +45,7 @@ OpenJob::OpenJob(DaemonResources& resources, WorkerPool& pool, const proto::Open
                          .timeout = std::chrono::ceil<Duration>(timeout),
                          .least_rows = dataset_ && dataset_->blended() ? 32U : 1U});
   stats.prefetch_bytes = budget_.reserved();
+  if (pool.size() > 0) stats.workers = pool.size();
   stats.source = dataset_ ? DescribeSource(open.job().source()) : "";
 }
 

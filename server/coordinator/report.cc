@@ -9,7 +9,7 @@ double Seconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) *
 
 std::string Advice(const SessionStats& session_stats, const proto::JobStatus& status,
                    uint32_t cores) {
-  const uint32_t workers = status.worker_pids_size();
+  const uint32_t workers = session_stats.workers;
   const TaskStats& stats = session_stats.tasks;
   const bool python = session_stats.source.empty();
   const auto stage = std::ranges::max_element(stats.nanoseconds) - stats.nanoseconds.begin();

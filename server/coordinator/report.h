@@ -11,14 +11,15 @@ namespace seedfeed {
 // The work that has been done for one connection. It adds up over all the jobs that the connection
 // has opened.
 struct SessionStats {
-  std::string source;  // Empty for a Python dataset.
+  std::string source;    // Empty for a Python dataset.
+  uint32_t workers = 0;  // The size of the latest pool that had any.
   TaskStats tasks;
   uint64_t failed_batches = 0;
   uint64_t shared_batches = 0;
   uint64_t prefetch_bytes = 0;
 };
 
-// Fills in the counts, the rates and the verdict. `status` must already list the job's workers.
+// Fills in the counts, the rates and the verdict.
 void Report(const SessionStats& session_stats, const TrainerStatus& trainer, uint32_t cores,
             proto::JobStatus& status);
 

@@ -78,23 +78,50 @@ void Session::StartScan(const proto::Source& source, int tries) {
   scanner_peer_->Send(source);
 }
 
-void Session::Open(const proto::Open& open, Fds fds) {
+void Session::PreparePythonPool(const proto::Open& open, Fds& fds) {
+  CheckJob(open.job());
+  const proto::PythonCommand& command = open.python();
+  if (fds.size() < (command.snapshot() ? 1 : 3)) Fail("the Python job came without its dataset");
+  if (command.workers() > kMaxWorkers) {
+    Fail("num_workers must be at most {}, not {}", kMaxWorkers, command.workers());
+  }
+  if (!python_pool_ || !open.has_workers_id() || open.workers_id() != workers_id_ ||
+      command.workers() != python_pool_->size() ||
+      open.job().batch_size() > python_pool_->max_task_samples()) {
+    EndPythonPool();
+    Launcher* launcher = nullptr;
+    if (command.snapshot()) {
+      template_.reset();
+      launcher = &snapshot_.emplace(loop_, *fds[0]);
+    } else if (template_ && template_->Runs(command)) {
+      launcher = &*template_;
+    } else {
+      launcher = &template_.emplace(loop_, daemon_.children, command, fds[1], fds[2]);
+    }
+    python_pool_.emplace(loop_, daemon_.children, *launcher, command.workers(),
+                         open.job().batch_size());
+    workers_id_ = open.workers_id();
+  }
+  if (command.snapshot()) {
+    fds.erase(fds.begin());
+  } else {
+    fds.erase(fds.begin() + 1, fds.begin() + 3);
+  }
+}
+
+void Session::EndPythonPool() {
   if (python_pool_) earlier_restarts_ += python_pool_->restarts();
-  job_.reset();
   python_pool_.reset();
+  snapshot_.reset();
+}
+
+void Session::Open(const proto::Open& open, Fds fds) {
+  job_.reset();
   daemon_.native_pool.Dispatch();  // Another job may have been waiting for this one's batches.
   if (open.has_python()) {
-    CheckJob(open.job());
-    const uint32_t workers = open.python().workers();
-    if (fds.size() != 3) Fail("the Python job came without its dataset");
-    if (workers < 1 || workers > kMaxWorkers) {
-      Fail("num_workers must be at most {}, not {}", kMaxWorkers, workers);
-    }
-    if (!template_ || !template_->Runs(open.python())) {
-      template_.emplace(loop_, daemon_.children, open.python(), fds[1], fds[2]);
-    }
-    fds.resize(1);
-    python_pool_.emplace(loop_, daemon_.children, *template_, workers, open.job().batch_size());
+    PreparePythonPool(open, fds);
+  } else {
+    EndPythonPool();
   }
   job_.emplace(daemon_.resources, python_pool_ ? *python_pool_ : daemon_.native_pool, open,
                std::move(fds), session_stats_, [this](const std::string& fault) { End(fault); });

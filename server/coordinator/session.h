@@ -34,6 +34,10 @@ class Session {
   void Greet(const proto::Hello& hello, const Fds& fds);
   void StartScan(const proto::Source& source, int tries);
   void Open(const proto::Open& open, Fds fds);
+  // Starts the job's workers, unless the previous job's can serve it. Takes the descriptors that
+  // are not for the workers out of `fds`.
+  void PreparePythonPool(const proto::Open& open, Fds& fds);
+  void EndPythonPool();
   void SendStatus(bool all_jobs);
   // Ends the session. If `fault` is not empty, it is first sent to the client.
   void End(const std::string& fault);
@@ -53,7 +57,9 @@ class Session {
 
   SessionStats session_stats_;
   std::optional<TemplateLauncher> template_;
+  std::optional<SnapshotLauncher> snapshot_;
   std::optional<WorkerPool> python_pool_;
+  uint64_t workers_id_ = 0;
   std::optional<OpenJob> job_;
   uint32_t earlier_restarts_ = 0;
 

@@ -7,6 +7,7 @@
 #include "common/base/fail.h"
 #include "common/base/limits.h"
 #include "common/ipc/worker_link.h"
+#include "server/coordinator/forked_worker.h"
 
 namespace seedfeed {
 namespace {
@@ -38,12 +39,19 @@ WorkerPool::WorkerPool(EventLoop& loop, Children& children, Launcher& launcher, 
     : loop_(loop),
       children_(children),
       launcher_(launcher),
+      max_task_samples_(max_task_samples),
       ring_bytes_(Scheduler::kMaxTasksPerWorker *
                   RingBytes(sizeof(TaskRecord) +
                             std::max(max_task_samples * sizeof(Sample), kMaxErrorBytes))),
       scheduler_(std::chrono::seconds(Limits::Get().stall_seconds.value())),
       workers_(size) {
   for (WorkerId id = 0; id < size; ++id) Launch(id);
+}
+
+WorkerPool::~WorkerPool() {
+  for (const Worker& worker : workers_) {
+    if (worker.process) worker.process->duplex.worker().dismissed = true;
+  }
 }
 
 JobId WorkerPool::Add(JobDelegate& delegate, Scheduler::JobOptions options) {
@@ -87,16 +95,9 @@ void WorkerPool::Launch(WorkerId id) {
     fds.insert(fds.begin(), Share(std::move(theirs)));
     fds.push_back(process->stack);
     process->peer.emplace(
-        loop_, std::move(ours),
-        [this, id](Wire& wire) {
-          proto::WorkerHello hello;
-          if (!wire.Receive(hello) || workers_[id].process->child) return;
-          launcher_.Answered();
-          Register(id, hello.pid());
-          Dispatch();
-        },
-        [this, id](const std::string& /*fault*/) {
-          if (!workers_[id].process->child) return LaunchFailed(id, "");
+        loop_, std::move(ours), [this, id](Wire& wire) { ReadHello(id, wire); },
+        [this, id](const std::string& fault) {
+          if (!workers_[id].process->child) return LaunchFailed(id, fault);
           // The worker is usually dying already, and then this signal does not change its exit
           // status.
           workers_[id].process->child->Signal(SIGKILL);
@@ -107,13 +108,33 @@ void WorkerPool::Launch(WorkerId id) {
   }
 }
 
-void WorkerPool::Register(WorkerId id, pid_t pid) {
+void WorkerPool::ReadHello(WorkerId id, Wire& wire) {
+  proto::WorkerHello hello;
+  std::optional<Fds> tripwires = wire.Receive(hello);
+  if (!tripwires) return;
+  Supervised* child = workers_[id].process->child.get();
+  if (hello.has_wait_status()) {
+    if (child == nullptr) Fail("it {}", DescribeExit(hello.wait_status()));
+    if (auto* forked = dynamic_cast<ForkedWorker*>(child)) forked->Reaped(hello.wait_status());
+  } else if (child == nullptr) {
+    launcher_.Answered();
+    Register(id, hello.pid(), std::move(*tripwires));
+    Dispatch();
+  }
+}
+
+void WorkerPool::Register(WorkerId id, pid_t pid, Fds tripwires) {
   Process& process = *workers_[id].process;
   process.listening = loop_.OnReadable(process.duplex.doorbell(), [this, id] {
     Collect(id);
     Dispatch();
   });
-  process.child = children_.Adopt(pid, [this, id](int status) { OnWorkerExit(id, status); });
+  const auto on_exit = [this, id](int status) { OnWorkerExit(id, status); };
+  if (tripwires.size() == ForkedWorker::kTripwires) {
+    process.child = std::make_unique<ForkedWorker>(loop_, pid, std::move(tripwires), on_exit);
+  } else {
+    process.child = children_.Adopt(pid, on_exit);
+  }
   if (!process.child) Fail("the worker has already ended");
   process.born = Clock::now();
   workers_[id].failed_launches = 0;
@@ -277,10 +298,13 @@ void WorkerPool::Tick() {
           process.child->pid(), seconds, DescribeActivity(stall.worker));
     }
   }
-  for (const Worker& worker : workers_) {
-    if (!worker.process || worker.process->child || launch_timeout_ == Duration()) continue;
-    worker.process->awaited += kTick;
-    if (worker.process->awaited > launch_timeout_) launcher_.Overdue(worker.process->awaited);
+  for (WorkerId id = 0; id < size(); ++id) {
+    Process* process = workers_[id].process.get();
+    if (process == nullptr || process->child || launch_timeout_ == Duration()) continue;
+    process->awaited += kTick;
+    if (process->awaited > launch_timeout_ && launcher_.Overdue(process->awaited)) {
+      LaunchFailed(id, "it was not forked within the timeout");
+    }
   }
   Dispatch();
 }

@@ -43,6 +43,7 @@ class WorkerPool {
   WorkerPool(EventLoop& loop, Children& children, Launcher& launcher, uint32_t size,
              uint32_t max_task_samples);
   WorkerPool(const WorkerPool&) = delete;
+  ~WorkerPool();
 
   JobId Add(JobDelegate& delegate, Scheduler::JobOptions options);
   void Remove(JobId job);
@@ -52,6 +53,7 @@ class WorkerPool {
   void Dispatch();
 
   uint32_t size() const { return static_cast<uint32_t>(workers_.size()); }
+  uint32_t max_task_samples() const { return max_task_samples_; }
   std::vector<pid_t> pids() const;
   uint32_t restarts() const { return restarts_; }
 
@@ -62,7 +64,7 @@ class WorkerPool {
     Duplex duplex;
     SharedFd stack;
     std::optional<Peer> peer = {};
-    std::unique_ptr<Children::Child> child = {};  // Null until its pid is known.
+    std::unique_ptr<Supervised> child = {};  // Null until its pid is known.
     EventLoop::Subscription listening = {};
     std::set<JobId> jobs = {};
     std::deque<std::shared_ptr<void>> held = {};  // What FillTask returned for each of its tasks.
@@ -79,8 +81,10 @@ class WorkerPool {
   };
 
   void Launch(WorkerId id);
-  // Adds a worker to the scheduler, once its pid is known.
-  void Register(WorkerId id, pid_t pid);
+  void ReadHello(WorkerId id, Wire& wire);
+  // Adds a worker to the scheduler, once its pid is known. A worker that has no `tripwires` must be
+  // the coordinator's child.
+  void Register(WorkerId id, pid_t pid, Fds tripwires = {});
   void LaunchFailed(WorkerId id, const std::string& fault);
   void Relaunch(WorkerId id);
   void Send(const Scheduler::Task& task);
@@ -99,6 +103,7 @@ class WorkerPool {
   EventLoop& loop_;
   Children& children_;
   Launcher& launcher_;
+  uint32_t max_task_samples_;
   uint64_t ring_bytes_;
   Scheduler scheduler_;
   std::map<JobId, JobDelegate*> delegates_;

@@ -1,6 +1,5 @@
 """Loads and collates the samples of one batch, in a worker or in the trainer."""
 
-import errno
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +8,8 @@ from seedfeed import _core
 from seedfeed._errors import length_of
 from seedfeed._torch import HAVE_TORCH, Dataset, Subset, torch
 from seedfeed._worker.collate import Allocate, Collator, default_for
+from seedfeed._worker.faults import is_reproducible
 from seedfeed._worker.seeding import Seeder
-
-# These errors come from the machine and may not recur. A sample that meets one is never replaced,
-# since the stream would then not be reproducible.
-_PASSING = frozenset(
-    {errno.EIO, errno.ESTALE, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EAGAIN}
-    | {errno.EACCES, errno.ENOTCONN, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETUNREACH}
-)
 
 
 @dataclass(frozen=True)
@@ -64,11 +57,6 @@ def _reader(dataset: Any) -> Callable[[int], Any]:
     return dataset.__getitem__  # type: ignore[no-any-return]
 
 
-def _is_reproducible(error: Exception) -> bool:
-    passing = isinstance(error, MemoryError | ConnectionError | TimeoutError)
-    return not (passing or (isinstance(error, OSError) and error.errno in _PASSING))
-
-
 class Fetcher:
     def __init__(self, spec: FetchSpec, allocate: Allocate) -> None:
         self._spec = spec
@@ -101,7 +89,7 @@ class Fetcher:
             try:
                 sample = read(index)
             except Exception as error:
-                if not (self._spec.replace and _is_reproducible(error)):
+                if not (self._spec.replace and is_reproducible(error)):
                     raise
                 index, sample = self._substitute((seed, epoch, index, visit), error)
             loaded.append(sample)
@@ -122,7 +110,7 @@ class Fetcher:
             try:
                 sample = self._read(index)
             except Exception as error:
-                if _is_reproducible(error):
+                if is_reproducible(error):
                     return False
                 self._doing = index
                 raise

@@ -17,6 +17,7 @@ from chaos import chaos
 from support import Made, daemon, descendants, eventually, pull, rows_of
 
 NOISY = Made(24, lambda index: (index, np.random.rand(3)))
+CLEAN = {"multiprocessing_context": "spawn"}
 
 
 def test_random_kills_leave_the_stream_unchanged(source):
@@ -26,8 +27,8 @@ def test_random_kills_leave_the_stream_unchanged(source):
 
 
 @pytest.mark.parametrize("victim", ["worker", "template", "template and workers", "daemon"])
-def test_a_python_job_survives_each_death(victim):
-    loader = sf.DataLoader(NOISY, 2, True, num_workers=2, prefetch_factor=1, seed=0)
+def test_a_job_in_clean_processes_survives_each_death(victim):
+    loader = sf.DataLoader(NOISY, 2, True, num_workers=2, prefetch_factor=1, seed=0, **CLEAN)
     held = []
     for step, batch in enumerate(loader):
         held.append(batch)
@@ -44,7 +45,8 @@ def test_a_python_job_survives_each_death(victim):
 
 
 def test_a_template_killed_again_and_again_while_it_imports_is_started_again():
-    loader, killed = sf.DataLoader(NOISY, 2, num_workers=1, persistent_workers=True, seed=0), set()
+    loader = sf.DataLoader(NOISY, 2, num_workers=1, persistent_workers=True, seed=0, **CLEAN)
+    killed = set()
     daemon_pid = loader.stats()["daemon_pid"]
     while len(killed) < 5:
         for pid in eventually(lambda: set(descendants(daemon_pid)) - killed):
@@ -112,7 +114,7 @@ def test_with_no_timeout_a_stall_is_logged_once(monkeypatch, capfd):
 
 
 def test_a_stopped_template_is_replaced_at_the_timeout():
-    loader = sf.DataLoader(NOISY, 2, num_workers=1, timeout=1, seed=0)
+    loader = sf.DataLoader(NOISY, 2, num_workers=1, timeout=1, seed=0, **CLEAN)
     rows = pull(loader)
     stats = loader.stats()
     assert eventually(lambda: len(descendants(stats["daemon_pid"])) == 2)
@@ -150,7 +152,7 @@ def test_workers_that_die_in_setting_up_cause_an_error_and_no_storm():
 def test_a_template_that_cannot_start_causes_an_error(monkeypatch):
     monkeypatch.setattr("sys.executable", "/bin/false")
     with pytest.raises(sf.Error, match=r"cannot start a worker.*status 1"):
-        list(sf.DataLoader(NOISY, num_workers=2))
+        list(sf.DataLoader(NOISY, num_workers=2, **CLEAN))
 
 
 def test_bad_files_are_raised_or_replaced_by_their_key(photos):

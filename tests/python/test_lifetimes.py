@@ -43,7 +43,7 @@ TRAINER = """
             return index
 
     native = sf.DataLoader(sf.ImageFolder(sys.argv[1], sf.CenterCrop(4)), num_workers=2)
-    python = iter(sf.DataLoader(Data(), num_workers=2))
+    python = iter(sf.DataLoader(Data(), num_workers=2, multiprocessing_context=sys.argv[2]))
     held = next(iter(native)), next(python), next(python)
     threading.Thread(target=lambda: list(python), daemon=True).start()
     bystander = os.fork()  # It holds copies of the sockets, and outlives the trainer.
@@ -55,11 +55,12 @@ TRAINER = """
 
 
 @pytest.mark.parametrize("end", ["exit", "SIGINT", "SIGKILL"])
-def test_nothing_is_left_two_seconds_after_the_trainer_ends(tmp_path, photos, end):
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_nothing_is_left_two_seconds_after_the_trainer_ends(tmp_path, photos, end, method):
     (tmp_path / "tmp").mkdir()
     command = script(tmp_path, TRAINER)
     with subprocess.Popen(
-        [command[0], "-Wignore", command[1], photos],
+        [command[0], "-Wignore", command[1], photos, method],
         env={**os.environ, "TMPDIR": str(tmp_path / "tmp")},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -69,8 +70,10 @@ def test_nothing_is_left_two_seconds_after_the_trainer_ends(tmp_path, photos, en
     ) as trainer:
         bystander = int(trainer.stdout.readline())
         try:
-            # Two daemons, a template, four workers, a worker's subprocess and the bystander.
-            assert eventually(lambda: len(descendants(trainer.pid)) == 9)
+            # There are two daemons, four workers, a worker's subprocess and the bystander, and
+            # either a template or two snapshots.
+            expected = 9 if method == "spawn" else 10
+            assert eventually(lambda: len(descendants(trainer.pid)) == expected)
             assert eventually(lambda: os.getsid(bystander) == bystander)
             started = set(descendants(trainer.pid)) - {bystander}
             if end == "exit":

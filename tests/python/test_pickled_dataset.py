@@ -1,9 +1,10 @@
-"""Tests how a Python dataset reaches its workers."""
+"""Tests how a Python dataset reaches workers that are clean processes."""
 
 import importlib.util
 import os
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,16 @@ import torch
 import seedfeed as sf
 from support import Made, eventually, run, script
 
+CleanLoader = partial(sf.DataLoader, multiprocessing_context="spawn")
 
-def test_a_script_with_no_main_guard_runs_once_and_gets_its_own_classes_back(tmp_path):
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_script_with_no_main_guard_runs_once_and_gets_its_own_classes_back(tmp_path, method):
     (tmp_path / "neighbour.py").write_text("SCALE = 3")
     command = script(
         tmp_path,
         """
-        import collections, os, neighbour, torch
+        import collections, os, neighbour, sys, torch
         from PIL import ImageFile
         from seedfeed import DataLoader
 
@@ -37,14 +41,16 @@ def test_a_script_with_no_main_guard_runs_once_and_gets_its_own_classes_back(tmp
                 print("worker")
                 return Sample(transform(index), ImageFile.LOAD_TRUNCATED_IMAGES)
 
-        (batch,) = DataLoader(Data(), 2, num_workers=2)
+        (batch,) = DataLoader(Data(), 2, num_workers=2, multiprocessing_context=sys.argv[1])
         print(type(batch) is Sample, batch.value.tolist(), batch.value.dtype, all(batch.tolerant))
         """,
     )
     expected = "ran\nworker\nworker\nTrue [1.0, 4.0] torch.float64 True\n"
-    done = run(command, env={**os.environ, "PYTHONUNBUFFERED": "1"})
+    done = run([*command, method], env={**os.environ, "PYTHONUNBUFFERED": "1"})
     assert (done.stdout, done.stderr) == (expected, "")
-    typed = run([sys.executable, "-u", "-"], input=Path(command[1]).read_text(), cwd=tmp_path)
+    typed = run(
+        [sys.executable, "-u", "-", method], input=Path(command[1]).read_text(), cwd=tmp_path
+    )
     assert typed.stdout == expected  # As in a notebook, there is no file to import.
 
 
@@ -55,7 +61,7 @@ def test_attributes_may_have_the_names_of_torchs_odd_modules():
         def __getitem__(self, index):
             return torch.tensor([self.classes, self.ops, self.backends, self.cudnn])
 
-    assert next(iter(sf.DataLoader(Local(1), num_workers=1))).tolist() == [[0, 1, 2, 3]]
+    assert next(iter(CleanLoader(Local(1), num_workers=1))).tolist() == [[0, 1, 2, 3]]
 
 
 def test_a_module_loaded_from_a_path_travels_whole(tmp_path, monkeypatch):
@@ -63,7 +69,7 @@ def test_a_module_loaded_from_a_path_travels_whole(tmp_path, monkeypatch):
     spec = importlib.util.spec_from_file_location("a_plugin", tmp_path / "plugin.py")
     monkeypatch.setitem(sys.modules, "a_plugin", importlib.util.module_from_spec(spec))
     spec.loader.exec_module(sys.modules["a_plugin"])
-    loader = sf.DataLoader(Made(3, sys.modules["a_plugin"].double), 3, num_workers=1)
+    loader = CleanLoader(Made(3, sys.modules["a_plugin"].double), 3, num_workers=1)
     assert next(iter(loader)).tolist() == [0, 2, 4]
 
 
@@ -72,8 +78,26 @@ def test_what_cannot_be_pickled_is_named_with_the_remedy():
     dataset.a_cycle = [dataset]
     dataset.cache = {"fine": 1, "guard": [threading.Lock()]}
     with pytest.raises(sf.Error, match=r"dataset.cache\['guard'\]\[0\], a lock.*worker_init_fn"):
-        list(sf.DataLoader(dataset, num_workers=1))
-    assert len(list(sf.DataLoader(dataset))) == 4
+        list(CleanLoader(dataset, num_workers=1))
+    assert len(list(CleanLoader(dataset))) == 4
+
+
+def test_the_blame_falls_on_an_open_file_and_not_on_what_getstate_leaves_out():
+    class Careful(Made):
+        def __getstate__(self):
+            return {**vars(self), "a_lock": None}
+
+    dataset = Careful(4)
+    with open(__file__) as file:
+        dataset.a_lock, dataset.parts = threading.Lock(), [0, {"text": file}]
+        with pytest.raises(sf.Error, match=r"dataset.parts\[1\]\['text'\].*an open file"):
+            list(CleanLoader(dataset, num_workers=1))
+
+
+def test_a_shared_tensor_that_is_copied_draws_a_warning():
+    shared = torch.arange(3).share_memory_()
+    with pytest.warns(UserWarning, match="shared memory"):
+        assert len(list(CleanLoader(Made(3, shared.__getitem__), num_workers=1))) == 3
 
 
 def proportional_set_size(pid):
@@ -91,7 +115,7 @@ def test_a_gigabyte_costs_a_gigabyte_across_eight_workers(tmp_path, kind):
             assert all(np.asarray(part).min() == 1 for part in parts)
             (tmp_path / str(os.getpid())).touch()
 
-        loader = sf.DataLoader(Made(1), num_workers=8, worker_init_fn=read_all)
+        loader = CleanLoader(Made(1), num_workers=8, worker_init_fn=read_all)
         list(loader)
         assert eventually(lambda: len(loader.stats()["worker_pids"]) == 8)
         workers = loader.stats()["worker_pids"]
@@ -112,5 +136,5 @@ def test_a_mapped_file_is_mapped_again_and_a_workers_writes_stay_its_own(tmp_pat
         scratch[index] = 1
         return view[index]
 
-    assert next(iter(sf.DataLoader(Made(4, read), 4, num_workers=1))).tolist() == [0, 2, 4, 6]
+    assert next(iter(CleanLoader(Made(4, read), 4, num_workers=1))).tolist() == [0, 2, 4, 6]
     assert not scratch.any()

@@ -11,6 +11,7 @@
 namespace seedfeed {
 
 void BindDaemonClient(nanobind::module_& module);
+void BindFork(nanobind::module_& module);
 void BindOps(nanobind::module_& module);
 void BindPrefetcher(nanobind::module_& module);
 void BindSeeding(nanobind::module_& module);

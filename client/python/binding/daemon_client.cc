@@ -26,11 +26,19 @@ using Buffer = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig>;
 std::string AsString(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 // Duplicates the trainer's stdout or stderr, so that its workers can print to it.
-SharedFd Duplicate(int fd) {
-  Fd copy(fcntl(fd, F_DUPFD_CLOEXEC, 3));
+SharedFd DuplicateOutput(int fd) {
+  Fd copy = Duplicate(fd);
   if (!copy) copy = Fd(open("/dev/null", O_WRONLY | O_CLOEXEC));
   if (!copy) FailErrno("cannot pass on the standard output");
   return Share(std::move(copy));
+}
+
+OpenRequest PythonRequest(const proto::Job& job, uint64_t samples, uint32_t workers,
+                          uint64_t workers_id) {
+  OpenRequest request = MakeOpenRequest(job, samples);
+  request.open.mutable_python()->set_workers(workers);
+  request.open.set_workers_id(workers_id);
+  return request;
 }
 
 // A DaemonClient that any Python thread may call. Poll holds the lock for at most one wait slice,
@@ -47,9 +55,7 @@ class PyDaemonClient {
                                                         }})) {}
   PyDaemonClient(const PyDaemonClient&) = delete;
   ~PyDaemonClient() {
-    // If the process forked while another thread was in a call, the child's copy may be half
-    // updated. Leaking it is safe, and destroying it is not.
-    if (fork_detector_.inherited() && owner_ != std::thread::id()) std::ignore = client_.release();
+    if (fork_detector_.inherited()) Forget();
   }
 
   ScanResult Scan(const proto::Job& job) {
@@ -73,25 +79,37 @@ class PyDaemonClient {
     return fields;
   }
 
-  void OpenPython(const proto::Job& job, uint64_t samples, uint32_t workers,
-                  const std::vector<nb::bytes>& argv, const std::vector<nb::bytes>& environment,
-                  const nb::bytes& directory, const std::vector<Buffer>& dataset) {
-    OpenRequest request = MakeOpenRequest(job, samples);
+  void OpenSnapshot(OpenRequest request, int requests_fd) {
+    request.open.mutable_python()->set_snapshot(true);
+    Fd requests = Duplicate(requests_fd);
+    if (!requests) FailErrno("cannot pass on the trainer's snapshot");
+    request.fds.insert(request.fds.begin(), Share(std::move(requests)));
+    Blocking([&] { client_->Open(std::move(request)); });
+  }
+
+  void OpenTemplate(OpenRequest request, const std::vector<nb::bytes>& argv,
+                    const std::vector<nb::bytes>& environment, const nb::bytes& directory,
+                    const std::vector<Buffer>& dataset) {
     proto::PythonCommand& command = *request.open.mutable_python();
     for (const nb::bytes& word : argv) command.add_argv(AsString(word));
     for (const nb::bytes& entry : environment) command.add_environment(AsString(entry));
     command.set_directory(AsString(directory));
-    command.set_workers(workers);
     std::vector<std::span<const std::byte>> parts;
     parts.reserve(dataset.size());
     for (const Buffer& part : dataset) {
       parts.push_back(std::as_bytes(std::span(part.data(), part.size())));
     }
     Blocking([&] {
-      request.fds = {MakeConstantSegment("seedfeed-dataset", parts), Duplicate(STDOUT_FILENO),
-                     Duplicate(STDERR_FILENO)};
+      request.fds.insert(request.fds.begin(),
+                         {MakeConstantSegment("seedfeed-dataset", parts),
+                          DuplicateOutput(STDOUT_FILENO), DuplicateOutput(STDERR_FILENO)});
       client_->Open(std::move(request));
     });
+  }
+
+  void DismissWorkers() {
+    if (closed_ || fork_detector_.inherited() || owner_ == std::this_thread::get_id()) return;
+    Blocking([this] { client_->DismissWorkers(); });
   }
 
   uint32_t Depth() const { return depth_; }
@@ -121,9 +139,10 @@ class PyDaemonClient {
 
   void Close() {
     closed_ = true;
+    if (fork_detector_.inherited()) return Forget();
     // A signal handler may call this while its own thread is within another call. That call holds
     // the lock, and destroys the client as it unwinds.
-    if (fork_detector_.inherited() || owner_ == std::this_thread::get_id()) return;
+    if (owner_ == std::this_thread::get_id()) return;
     WithoutGil([this] { const Guard guard(*this); });
   }
 
@@ -145,6 +164,14 @@ class PyDaemonClient {
     PyDaemonClient& self_;
     std::lock_guard<std::mutex> lock_;
   };
+
+  // Closes a forked child's copies of the descriptors. If the process forked while another thread
+  // was in a call, the client may be half updated. Leaking it is then safe, and destroying it is
+  // not.
+  void Forget() {
+    if (owner_ != std::thread::id()) std::ignore = client_.release();
+    client_.reset();
+  }
 
   void CheckOpen() const {
     if (closed_) Fail("the loader is closed");
@@ -231,11 +258,14 @@ void BindDaemonClient(nb::module_& module) {
         }
         return classes;
       });
-  nb::class_<PyDaemonClient>(module, "DaemonClient")
+  nb::class_<OpenRequest>(module, "OpenRequest").def_static("of_python", PythonRequest);
+  nb::class_<PyDaemonClient>(module, "DaemonClient", nb::is_weak_referenceable())
       .def(nb::init<const nb::bytes&, const nb::bytes&, uint32_t, uint64_t, double>())
       .def("scan", &PyDaemonClient::Scan)
       .def("open_native", &PyDaemonClient::OpenNative)
-      .def("open_python", &PyDaemonClient::OpenPython)
+      .def("open_snapshot", &PyDaemonClient::OpenSnapshot)
+      .def("open_template", &PyDaemonClient::OpenTemplate)
+      .def("dismiss_workers", &PyDaemonClient::DismissWorkers)
       .def("depth", &PyDaemonClient::Depth)
       .def("submit", &PyDaemonClient::Submit)
       .def("poll", &PyDaemonClient::Poll)

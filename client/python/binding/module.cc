@@ -29,5 +29,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   seedfeed::BindDaemonClient(module);
   seedfeed::BindSeeding(module);
   seedfeed::BindWorker(module);
+  seedfeed::BindFork(module);
   seedfeed::BindOps(module);
 }

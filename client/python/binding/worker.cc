@@ -1,4 +1,4 @@
-// Binds a Python worker's end of the rings, and its template's end of the socket.
+// Binds a Python worker's end of the rings, and the socket on which the coordinator asks for forks.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "client/python/binding/binding.h"
+#include "common/base/fail.h"
 #include "common/base/limits.h"
 #include "common/ipc/process.h"
 #include "common/ipc/worker_link.h"
@@ -17,61 +18,75 @@ namespace {
 
 namespace nb = nanobind;
 
-// The coordinator's request that the template fork a worker, with that worker's descriptors.
-struct ForkRequest {
-  uint32_t number;
-  Fds fds;
-};
+// The Python type _core.Dismissed. It is set at import, and never freed.
+nb::handle dismissed_type;
 
-std::optional<ForkRequest> AwaitForkRequest(Wire& wire) {
-  try {
-    proto::ToWorker message;
-    Fds fds = wire.Await(message);
-    return ForkRequest{message.fork(), std::move(fds)};
-  } catch (const Disconnected&) {
-    return std::nullopt;
-  }
+[[noreturn]] void RaiseDismissed() {
+  PyErr_SetNone(dismissed_type.ptr());
+  throw nb::python_error();
 }
 
-// Runs `action` without the GIL. If the coordinator has gone, the worker exits silently, since it
-// has nothing to save.
+// Runs `action` without the GIL, and raises Dismissed if the other end of its socket has gone.
 template <typename Action>
-decltype(auto) OrExit(const Action& action) {
+decltype(auto) OrDismissed(const Action& action) {
   try {
     const nb::gil_scoped_release unlocked;
     return action();
   } catch (const Disconnected&) {
-    _exit(0);
+    RaiseDismissed();
   }
+}
+
+// The coordinator's request for one more worker, with that worker's descriptors.
+struct ForkRequest {
+  // Closes the descriptors that only the worker needs. Its socket stays open for ReportExit.
+  void HandedOver() { fds.resize(1); }
+
+  void ReportExit(int wait_status) const {
+    proto::WorkerHello report;
+    report.set_wait_status(wait_status);
+    Wire(fds.at(0)).Send(report);
+  }
+
+  uint32_t number;
+  Fds fds;
+};
+
+std::optional<ForkRequest> ReceiveForkRequest(Wire& wire) {
+  proto::ToWorker message;
+  std::optional<Fds> fds = OrDismissed([&] { return wire.Receive(message); });
+  if (!fds) return std::nullopt;
+  return ForkRequest{message.fork(), std::move(*fds)};
 }
 
 class PyWorkerLink {
  public:
-  PyWorkerLink(const ForkRequest& request, pid_t coordinator)
+  PyWorkerLink(const ForkRequest& request, const std::vector<int>& tripwires)
       : link_(request.fds), stack_(request.fds.back()) {
-    setpgid(0, 0);
-    DieWith(coordinator);
     link_.Working(kSettingUp);
     proto::WorkerHello hello;
     hello.set_pid(getpid());
-    link_.wire().Send(hello);
+    Fds fds;
+    for (const int tripwire : tripwires) fds.push_back(Share(Fd(tripwire)));
+    link_.wire().Send(hello, std::move(fds));
   }
 
   int stack_fd() const { return stack_->get(); }
 
   int DatasetFd() {
-    return OrExit([this] { return link_.FirstJob().segments.at(0)->get(); });
+    return OrDismissed([this] { return link_.FirstJob().segments.at(0)->get(); });
   }
 
   nb::tuple Next() {
     link_.Working(kNoRow);
-    const WorkerLink::Task task = OrExit([this] { return link_.Next(); });
+    const WorkerLink::Task task = OrDismissed([this] { return link_.Next(); });
     return nb::make_tuple(task.record.seed, task.record.epoch, AsList(task.samples),
                           FirstFieldOffset(task.record.batch_rows));
   }
 
   nb::ndarray<nb::numpy, uint8_t> Slot(uint64_t bytes, uint64_t prefetch) {
-    Limits::Get().prefetch_bytes.Check("the memory for prefetched batches", bytes * prefetch);
+    limits_.batch_bytes.Check("the size of a batch", bytes);
+    limits_.prefetch_bytes.Check("the memory for prefetched batches", bytes * prefetch);
     auto* mapping = new Mapping(link_.Slot(bytes));
     const nb::capsule owner(mapping, [](void* it) noexcept { delete static_cast<Mapping*>(it); });
     const size_t size = mapping->size();
@@ -79,6 +94,7 @@ class PyWorkerLink {
   }
 
   void Working(int64_t row) {
+    if (link_.dismissed()) RaiseDismissed();
     if (row < 0) link_.trace().Lap(kReadStage);
     link_.Working(row < 0 ? kNoRow : static_cast<uint32_t>(row));
   }
@@ -94,22 +110,31 @@ class PyWorkerLink {
  private:
   WorkerLink link_;
   SharedFd stack_;
+  Limits limits_ = Limits::Read();
 };
 
 }  // namespace
 
 void BindWorker(nb::module_& module) {
+  dismissed_type = PyErr_NewException("seedfeed._core.Dismissed", PyExc_BaseException, nullptr);
+  module.attr("Dismissed") = dismissed_type;
   module.attr("STACK_SIGNAL") = kStackSignal;
-  nb::class_<ForkRequest>(module, "ForkRequest").def_ro("number", &ForkRequest::number);
-  nb::class_<Wire>(module, "Template")
+  module.attr("FIRST_PASSED_FD") = kFirstPassedFd;
+  module.def("die_with", DieWith);
+  nb::class_<ForkRequest>(module, "ForkRequest")
+      .def_ro("number", &ForkRequest::number)
+      .def("handed_over", &ForkRequest::HandedOver)
+      .def("report_exit", &ForkRequest::ReportExit);
+  nb::class_<Wire>(module, "ForkRequests")
       .def("__init__",
-           [](Wire* self) {
-             DieWith(getppid());
-             new (self) Wire(PassedFd(0));
+           [](Wire* self, int fd) {
+             if (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0) FailErrno("cannot read fork requests");
+             new (self) Wire(Fd(fd));
            })
-      .def("await_fork_request", AwaitForkRequest);
+      .def("fileno", &Wire::fd)
+      .def("receive", ReceiveForkRequest);
   nb::class_<PyWorkerLink>(module, "WorkerLink")
-      .def(nb::init<const ForkRequest&, pid_t>())
+      .def(nb::init<const ForkRequest&, const std::vector<int>&>())
       .def_prop_ro("stack_fd", &PyWorkerLink::stack_fd)
       .def("dataset_fd", &PyWorkerLink::DatasetFd)
       .def("next", &PyWorkerLink::Next)

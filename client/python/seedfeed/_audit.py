@@ -18,7 +18,7 @@ from seedfeed._errors import ArgumentError, whole_number
 from seedfeed._torch import HAVE_TORCH, Tensor, torch
 from seedfeed._worker import pickled_dataset
 from seedfeed._worker.fetch import Fetcher, FetchSpec, WorkerInfo, set_worker_info
-from seedfeed._worker.process import fresh_python
+from seedfeed._worker.template import fresh_python
 from seedfeed.sources import find_source
 
 # The result of one process. It maps each index to the digest of each of the sample's fields.

@@ -17,6 +17,8 @@ _Delivery: TypeAlias = tuple[Rows, NDArray[np.uint8], list[int], bool]
 
 VERSION: str
 STACK_SIGNAL: int
+FIRST_PASSED_FD: int
+FUTEX_SYSCALL: int
 SAMPLE_KIND: int
 BATCH_KIND: int
 SAMPLER_KIND: int
@@ -25,7 +27,14 @@ SETUP_KIND: int
 class Error(RuntimeError): ...
 class NotPending(Error): ...
 
+class Dismissed(BaseException):
+    """A worker, or the process that forks workers, is no longer needed and should exit."""
+
 def usable_cores() -> int: ...
+def die_with(parent: int, /) -> None: ...
+def fork() -> int:
+    """Ends OpenMP's thread pools, and forks. The child starts with every signal blocked."""
+
 def op_messages() -> dict[str, dict[str, tuple[str, bool, object]]]:
     """For each op, maps each field to its type, whether it is repeated, and its default."""
 
@@ -154,6 +163,10 @@ class ScanResult:
     @property
     def classes(self) -> list[bytes]: ...
 
+class OpenRequest:
+    @staticmethod
+    def of_python(job: Job, samples: int, workers: int, workers_id: int, /) -> OpenRequest: ...
+
 class DaemonClient:
     def __init__(
         self,
@@ -167,17 +180,17 @@ class DaemonClient:
     def scan(self, job: Job, /) -> ScanResult: ...
     def open_native(self, job: Job, scan: ScanResult, /) -> list[tuple[str, str, list[int], bool]]:
         """Returns each field's name, dtype and shape, and whether its channels are last."""
-    def open_python(
+    def open_snapshot(self, request: OpenRequest, requests_fd: int, /) -> None: ...
+    def open_template(
         self,
-        job: Job,
-        samples: int,
-        workers: int,
+        request: OpenRequest,
         argv: list[bytes],
         environment: list[bytes],
         directory: bytes,
         dataset: list[NDArray[np.uint8]],
         /,
     ) -> None: ...
+    def dismiss_workers(self) -> None: ...
     def depth(self) -> int: ...
     def submit(self, requests: list[Request], /) -> None: ...
     def poll(self, request: Request, /) -> _Delivery | None: ...
@@ -191,14 +204,21 @@ class ForkRequest:
 
     @property
     def number(self) -> int: ...
+    def handed_over(self) -> None: ...
+    def report_exit(self, wait_status: int, /) -> None: ...
 
-class Template:
-    def await_fork_request(self) -> ForkRequest | None:
-        """Waits for the next request. Returns None when the coordinator has gone."""
+class ForkRequests:
+    def __init__(self, fd: int, /) -> None:
+        """Takes ownership of the socket on which the coordinator asks for forks."""
+    def fileno(self) -> int: ...
+    def receive(self) -> ForkRequest | None:
+        """Returns a request if one has come. Raises Dismissed if none ever will."""
 
 class WorkerLink:
-    def __init__(self, request: ForkRequest, coordinator: int, /) -> None:
-        """This process must already be a child of the coordinator, whose pid is given."""
+    """Its methods raise Dismissed once the coordinator has let the worker go."""
+
+    def __init__(self, request: ForkRequest, tripwires: list[int], /) -> None:
+        """Takes ownership of `tripwires`. A worker with none must be the coordinator's child."""
     @property
     def stack_fd(self) -> int: ...
     def dataset_fd(self) -> int: ...

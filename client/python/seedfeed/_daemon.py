@@ -1,11 +1,13 @@
 """Chooses the daemon that a loader or a scan uses."""
 
 import os
+import weakref
 from pathlib import Path
 
 from seedfeed import _core
 
 _EXECUTABLE = Path(_core.__file__).with_name("bin") / "seedfeed"
+_clients: weakref.WeakSet[_core.DaemonClient] = weakref.WeakSet()
 
 
 def connect(
@@ -17,6 +19,14 @@ def connect(
     """Returns a client of the daemon at `socket` or SEEDFEED_SOCKET, or else of a private one."""
     path = os.environ.get("SEEDFEED_SOCKET", "") if socket is None else os.fspath(socket)
     path = path and os.path.abspath(path)  # The trainer may change directory before a reconnect.
-    return _core.DaemonClient(
+    client = _core.DaemonClient(
         os.fsencode(path), os.fsencode(_EXECUTABLE), workers, cache, reconnect_timeout
     )
+    _clients.add(client)
+    return client
+
+
+def close_inherited() -> None:
+    """Closes a forked child's copies of every loader's sockets, rings and slots."""
+    for client in list(_clients):
+        client.close()

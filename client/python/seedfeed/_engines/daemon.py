@@ -29,6 +29,9 @@ class DaemonEngine(ABC):
     def _read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
         """Returns the batch in `slot`. Its arrays are views of the slot, unless `copy` is set."""
 
+    def _waiting(self) -> None:  # noqa: B027
+        """Called again and again while a batch is late."""
+
     def take(self, request: _core.Request) -> tuple[Any, _core.Rows]:
         try:
             return self._receive(request)
@@ -41,7 +44,7 @@ class DaemonEngine(ABC):
     def _receive(self, request: _core.Request) -> tuple[Any, _core.Rows]:
         # Each poll waits only briefly, so that signal handlers can run between polls.
         while (delivery := self._client.poll(request)) is None:
-            pass
+            self._waiting()
         rows, slot, offsets, copy = delivery
         return self._read(len(rows), slot, offsets, copy), rows
 

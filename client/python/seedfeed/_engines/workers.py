@@ -1,46 +1,195 @@
 """The engine of a Python dataset with workers."""
 
 import os
-from typing import Any
+import time
+import warnings
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seedfeed import _core
 from seedfeed._engines.daemon import DaemonEngine
-from seedfeed._worker import process
-from seedfeed._worker.fetch import FetchSpec
+from seedfeed._engines.deadlock import is_deadlocked, stack_of
+from seedfeed._engines.snapshots import Snapshots
+from seedfeed._engines.start_method import FORK, SPAWN, SPAWN_IF_POSSIBLE, StartMethod
+from seedfeed._worker import template
+from seedfeed._worker.faults import needs_cuda
 from seedfeed._worker.hand_over import read_slot
 from seedfeed._worker.pickled_dataset import PickledDataset
+from seedfeed._worker.serve import Work
+
+_T = TypeVar("_T")
+
+_DEADLOCK_CHECK_SECONDS = 0.3
+_MAX_LOST_SNAPSHOTS = 20  # An error is raised if this many are lost with no batch in between.
+_workers_ids = count(1)
 
 
 class WorkerEngine(DaemonEngine):
-    def __init__(self, client: _core.DaemonClient, persistent: bool) -> None:
-        super().__init__(client)
-        self.across_epochs = persistent
-        self._by_value: list[Any] = []
-        self._modules: list[str] | None = None
+    # The trainer may write to memory that it shares with its workers between any two epochs.
+    across_epochs = False
 
-    def open(self, job: _core.Job, samples: int, spec: FetchSpec, setup: process.Setup) -> None:
+    _job: tuple[_core.Job, int]  # The job, and its number of samples.
+    _work: Work
+    _workers_id: int
+
+    def __init__(self, client: _core.DaemonClient, method: StartMethod) -> None:
+        super().__init__(client)
+        self._method = method
+        self._snapshots: Snapshots | None = None
+        self._pickled: PickledDataset | None = None
+        self._modules: list[str] | None = None
+        self._delivered = False  # Whether the current snapshots have led to a batch.
+        self._next_check = 0.0
+        self._end: Callable[[], Any] = lambda: None
+
+    def start(self, job: _core.Job, samples: int, work: Work, method: str) -> None:
         """Replaces the workers with new ones, which have the dataset as it is now."""
-        pickled = PickledDataset(process.pack(spec, setup))
+        self.dismiss()
+        self._job, self._work, self._pickled = (job, samples), work, None
+        if method == SPAWN_IF_POSSIBLE:
+            with suppress(_core.Error):
+                self._pickled = PickledDataset(template.pack(work))
+            self._method.settle(SPAWN if self._pickled else FORK)
+        elif method == SPAWN:
+            self._pickled = PickledDataset(template.pack(work))
+        self._start_processes()
+
+    def dismiss(self) -> None:
+        """Ends forked workers, which hold the trainer's files, locks and memory."""
+        self._snapshots = None
+        self._end()
+
+    def take(self, request: _core.Request) -> tuple[Any, _core.Rows]:
+        self._next_check = 0.0
+        taken = self._recovering(super().take, request)
+        self._delivered = True
+        return taken
+
+    def stats(self) -> dict[str, Any]:
+        return self._recovering(super().stats)
+
+    def close(self) -> None:
+        super().close()
+        self.dismiss()
+
+    def _start_processes(self) -> None:
+        self._workers_id = next(_workers_ids)
+        if self._pickled is None:
+            self._snapshots, self._delivered = Snapshots(self._work), False
+            self._end = weakref.finalize(self, _dismiss, self._client, self._snapshots)
+        self._open()
+
+    def _open(self) -> None:
+        request = _core.OpenRequest.of_python(
+            *self._job, self._work.setup.workers, self._workers_id
+        )
+        if self._snapshots is not None:
+            self._client.open_snapshot(request, self._snapshots.requests_fd)
+            return
+        assert self._pickled is not None
         # The daemon keeps its template, and so its imports, as long as the command is the same. So
         # the command always names the first epoch's modules.
         if self._modules is None:
-            self._modules = pickled.modules
+            self._modules = self._pickled.modules
         environment = {"PYTHONHASHSEED": "0", **os.environ}
         if not environment["PYTHONHASHSEED"].isdigit():
             environment["PYTHONHASHSEED"] = "0"
-        self._by_value = pickled.by_value
-        self._client.open_python(
-            job,
-            samples,
-            setup.workers,
-            [os.fsencode(word) for word in process.fresh_python(process.__name__, *self._modules)],
+        self._client.open_template(
+            request,
+            [
+                os.fsencode(word)
+                for word in template.fresh_python(template.__name__, *self._modules)
+            ],
             [os.fsencode(f"{name}={value}") for name, value in environment.items()],
-            os.getcwdb(),
-            pickled.parts,
+            _working_directory(),
+            self._pickled.parts,
+        )
+
+    def _recovering(self, action: Callable[..., _T], *requests: _core.Request) -> _T:
+        """Runs an action, again with other workers if it failed only because they were forks."""
+        for lost in count():
+            try:
+                return action(*requests)
+            except Exception as error:
+                if self._snapshots is None:
+                    raise
+                if needs_cuda(error):
+                    self._use_clean_processes(
+                        "the dataset uses CUDA, which a fork cannot", str(error)
+                    )
+                elif (
+                    isinstance(error, _core.Error)
+                    and lost < _MAX_LOST_SNAPSHOTS
+                    and self._snapshots.lost()
+                ):
+                    self._replace_snapshots()
+                else:
+                    raise
+            for request in requests:
+                self.drop(request)
+            self.submit([*requests])
+        raise AssertionError
+
+    def _replace_snapshots(self) -> None:
+        delivered = self._delivered
+        self.dismiss()
+        self._start_processes()
+        if delivered:
+            warnings.warn(
+                "both snapshots of the trainer were killed, so new workers see the trainer as it "
+                "is now and not as it was when the workers first started",
+                stacklevel=2,
+            )
+
+    def _waiting(self) -> None:
+        now = time.monotonic()
+        self._next_check = self._next_check or now + _DEADLOCK_CHECK_SECONDS
+        if self._snapshots is None or now < self._next_check:
+            return
+        self._next_check = now + _DEADLOCK_CHECK_SECONDS
+        for pid in filter(is_deadlocked, [self._snapshots.pid, *super().stats()["worker_pids"]]):
+            cause = "a forked worker waits for ever for a lock or a thread pool of the trainer's"
+            self._use_clean_processes(cause, stack_of(pid))
+            return
+
+    def _use_clean_processes(self, cause: str, detail: str) -> None:
+        try:
+            self._pickled = PickledDataset(template.pack(self._work))
+        except _core.Error as error:
+            raise _core.Error(f"{cause}, and {error}.\n{detail}") from error
+        assert self._snapshots is not None
+        self._snapshots.end(dismissed=False)  # Deadlocked workers would never exit by themselves.
+        self.dismiss()
+        self._method.give_up_forking()
+        self._start_processes()
+        warnings.warn(
+            f"{cause}. The loader goes on with clean processes, which do not see what the trainer "
+            "has set in imported modules. Pass multiprocessing_context='spawn' to choose them from "
+            f"the start.\n{detail}",
+            stacklevel=2,
         )
 
     def _read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
-        return read_slot(slot, offsets[0], copy, self._by_value)
+        return read_slot(slot, offsets[0], copy, self._pickled.by_value if self._pickled else [])
+
+
+def _dismiss(client: _core.DaemonClient, snapshots: Snapshots) -> None:
+    dismissed = False
+    try:
+        client.dismiss_workers()
+        dismissed = True
+    finally:
+        snapshots.end(dismissed)
+
+
+def _working_directory() -> bytes:
+    try:
+        return os.getcwdb()
+    except FileNotFoundError:  # It has been deleted, so no relative path works here either.
+        return b"/"

@@ -40,6 +40,9 @@ class Arguments(Protocol):
     on_error: str
     reconnect_timeout: float
 
+    @property
+    def multiprocessing_context(self) -> Any: ...
+
     def __len__(self) -> int: ...
 
 

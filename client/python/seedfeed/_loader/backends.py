@@ -13,6 +13,7 @@ from seedfeed import _core, _daemon
 from seedfeed._engines.engine import Engine
 from seedfeed._engines.inline import InlineEngine
 from seedfeed._engines.native import NativeEngine
+from seedfeed._engines.start_method import StartMethod
 from seedfeed._engines.workers import WorkerEngine
 from seedfeed._errors import length_of
 from seedfeed._loader.arguments import Arguments, cache_bytes, check_settings, refuse_if
@@ -20,7 +21,7 @@ from seedfeed._orders.order import DatasetIdentity, LoaderOrder
 from seedfeed._torch import HAVE_TORCH
 from seedfeed._worker import collate
 from seedfeed._worker.fetch import FetchSpec
-from seedfeed._worker.process import Setup
+from seedfeed._worker.serve import Setup, Work
 from seedfeed.sources import Source, find_source
 
 
@@ -136,6 +137,7 @@ class PythonBackend(Backend):
     def __init__(self, dataset: Any, batched: bool, as_torch: bool) -> None:
         super().__init__(batched, as_torch)
         self.identify = partial(_identify, dataset)
+        self._method = StartMethod()
 
     def check(self, arguments: Arguments) -> None:
         check_settings(arguments)
@@ -155,7 +157,7 @@ class PythonBackend(Backend):
         """Does nothing: as on torch's loader, no process starts until the first batch is wanted."""
 
     def engine(self, arguments: Arguments, order: LoaderOrder, refresh: bool) -> Engine:
-        if self._engine is not None and (self._engine.across_epochs or not refresh):
+        if self._engine is not None and (self.workers_are_fixed(arguments) or not refresh):
             return self._engine
         self.check(arguments)
         order.refit()
@@ -182,17 +184,20 @@ class PythonBackend(Backend):
         """Reuses the previous epoch's engine if it had workers, to keep its daemon and template."""
         if not isinstance(engine, WorkerEngine):
             client = _daemon.connect(arguments.socket, 0, arguments.reconnect_timeout)
-            engine = WorkerEngine(client, bool(arguments.persistent_workers))
+            engine = WorkerEngine(client, self._method)
         tuning, workers = self.job_fields(arguments), arguments.num_workers
         seed, epoch, _ = order.progress.upcoming
         setup = Setup(
             seed, epoch, order.sampling.rank, workers, tuning.get("prefetch", 2 * workers)
         )
-        engine.open(order.job.tuned(json.dumps(tuning)), order.identity.samples, spec, setup)
+        method = self._method.choose(arguments.multiprocessing_context)
+        engine.start(
+            order.job.tuned(json.dumps(tuning)), order.identity.samples, Work(spec, setup), method
+        )
         return engine
 
     def workers_are_fixed(self, arguments: Arguments) -> bool:
-        return bool(arguments.persistent_workers) and self._engine is not None
+        return bool(arguments.persistent_workers) and isinstance(self._engine, WorkerEngine)
 
 
 def backend_for(dataset: Any, batched: bool, output: str | None) -> Backend:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from seedfeed import _torch
+from seedfeed._engines.start_method import as_context
 from seedfeed._errors import ArgumentError
 from seedfeed._loader.arguments import check_sampling
 from seedfeed._loader.backends import backend_for
@@ -106,7 +107,7 @@ class DataLoader(_torch.DataLoader[T_co]):
         self.drop_last = drop_last
         self.timeout = timeout
         self.worker_init_fn = worker_init_fn
-        self._multiprocessing_context = multiprocessing_context
+        self.multiprocessing_context = multiprocessing_context
         self.generator = generator
         self.prefetch_factor = prefetch_factor
         self.persistent_workers = persistent_workers
@@ -128,15 +129,14 @@ class DataLoader(_torch.DataLoader[T_co]):
         )
         self._driver = driver  # From here on, __setattr__ refuses changes.
 
-    # This overrides torch's property, whose setter checks the value. Seedfeed always starts its
-    # workers from a fresh process, so it only stores the value.
+    # This overrides torch's property, whose setter refuses a context if there are no workers.
     @property
     def multiprocessing_context(self) -> Any:
         return self._multiprocessing_context
 
     @multiprocessing_context.setter
     def multiprocessing_context(self, context: Any) -> None:
-        self._multiprocessing_context = context
+        self._multiprocessing_context = as_context(context)
 
     _dataset_kind = 0  # Some frameworks read this private attribute of torch's. 0 is map-style.
 

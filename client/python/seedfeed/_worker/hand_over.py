@@ -10,9 +10,12 @@ import io
 import math
 import pickle
 import struct
+import sys
 import threading
 import traceback
 from collections.abc import Callable
+from functools import lru_cache, reduce
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -33,6 +36,34 @@ def _known(place: int) -> Any:
     return _reading.by_value[place]
 
 
+def _inherited(base: type, address: int, name: str, copy: bytes | None) -> Any:
+    """Returns the trainer's original of a class that a forked worker has at the same address."""
+    for kind in type.__subclasses__(base):
+        if id(kind) == address and kind.__qualname__ == name:
+            return kind
+    if copy is None:
+        raise _core.Error(f"the batch holds a {name}, a class that cannot leave its worker")
+    return pickle.loads(copy)  # The worker made this class after it was forked.
+
+
+@lru_cache(256)
+def _by_address(kind: type) -> Any:
+    try:
+        copy = cloudpickle.dumps(kind)
+    except Exception:
+        copy = None
+    return _inherited, (kind.__bases__[0], id(kind), kind.__qualname__, copy)
+
+
+def _has_name(value: Any) -> bool:
+    """Returns whether a class or function can be found by its module and its qualified name."""
+    module = sys.modules.get(value.__module__)
+    return (
+        reduce(lambda it, name: getattr(it, name, None), value.__qualname__.split("."), module)
+        is value
+    )
+
+
 def _exception(kind: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
     error = kind.__new__(kind)
     error.args = args
@@ -46,7 +77,9 @@ class _Failure:
         self.note = note
 
 
-_BY_NAME = frozenset(map(id, (_known, _exception, arrays.tensor_from, arrays.array_from, _Failure)))
+_BY_NAME = frozenset(
+    map(id, (_known, _inherited, _exception, arrays.tensor_from, arrays.array_from, _Failure))
+)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -66,8 +99,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             )
         if arrays.is_plain_tensor(value):
             return self._tensor(value)
-        if (place := self._writer.by_value.get(id(value))) is not None:
-            return _known, (place,)
+        if (places := self._writer.places) is not None:
+            if id(value) in places:
+                return _known, (places[id(value)],)
+        elif isinstance(value, type | FunctionType):
+            if _has_name(value):  # The trainer has it under the same name, even in __main__.
+                return NotImplemented
+            if isinstance(value, type):
+                return _by_address(value)
         return super().reducer_override(value)
 
     def _array(self, array: NDArray[Any]) -> Any:
@@ -106,10 +145,17 @@ class SlotWriter:
 
     def __init__(self, grow: Callable[[int], NDArray[np.uint8]]) -> None:
         self._grow = grow
-        self.by_value: dict[int, int] = {}
+        self._by_value: list[Any] | None = None
+        self.places: dict[int, int] | None = None  # Maps an id to its place in `by_value`.
         self._start = self._end = 0
         self._allocated: dict[int, tuple[int, Any]] = {}
         self._spans: list[int] = []
+
+    def set_by_value(self, by_value: list[Any] | None) -> None:
+        """Takes the classes and functions that a clean process got by value, or None in a fork."""
+        self._by_value = by_value
+        if by_value is not None:
+            self.places = {id(value): place for place, value in enumerate(by_value)}
 
     def begin(self, start: int) -> None:
         self._start, self._end = start, start + 8

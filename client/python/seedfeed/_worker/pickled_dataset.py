@@ -1,4 +1,4 @@
-"""Carries a dataset to its workers.
+"""Carries a dataset to workers that are clean processes.
 
 The pickle leaves out large arrays and tensors. They follow it in one sealed segment, which each
 worker maps copy-on-write, so they exist once however many workers there are:
@@ -13,6 +13,7 @@ import multiprocessing
 import os
 import pickle
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
@@ -25,13 +26,14 @@ from numpy.typing import NDArray
 from seedfeed import _core
 from seedfeed._torch import HAVE_TORCH, torch
 from seedfeed._worker import arrays, collate
-from seedfeed._worker.generators import KINDS, global_generators, parts
+from seedfeed._worker.search import find
+from seedfeed._worker.seeding import KINDS, global_generators
 
 _ALIGNMENT = 64
 _SMALLEST_SHARED = 256  # An array of fewer bytes stays in the pickle.
 
-# These settings of the trainer's process change what a dataset returns. A worker of torch's would
-# inherit them by fork, so they are sent to our workers too.
+# These settings of the trainer's process change what a dataset returns. A forked worker inherits
+# them, so they are sent to a clean one too.
 _SETTINGS = (
     ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"),
     ("PIL.Image", "MAX_IMAGE_PIXELS"),
@@ -91,6 +93,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         )
         self.modules: dict[str, bool] = {}  # Maps each module seen to whether it is importable.
         self.by_value: list[Any] = []
+        self.latest: Any = None  # If pickling fails, this object is the cause or holds it.
+        self.has_shared_tensor = False
         self._globals = {id(it): place for place, it in enumerate(global_generators())}
         self._storages: dict[tuple[int, int], NDArray[np.uint8]] = {}
         self._registered: list[Any] = []
@@ -106,7 +110,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self.modules[name]
 
     def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
+        kind, self.latest = type(value), value
+        if issubclass(kind, io.TextIOWrapper) and value not in (sys.stdout, sys.stderr):
+            # cloudpickle would send its text as a StringIO, in which offsets mean something else.
+            raise TypeError("an open file cannot be pickled")
         if kind in (np.ndarray, np.memmap):
             return _by_path(value) or self._array(np.asarray(value))
         if arrays.is_plain_tensor(value):
@@ -138,6 +145,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _tensor(self, tensor: Any) -> Any:
         """Pickles a tensor's storage once, so that its views still share memory in the worker."""
+        self.has_shared_tensor |= tensor.is_shared()
         storage = tensor.untyped_storage()
         key = (storage.data_ptr(), storage.nbytes())
         if key not in self._storages:
@@ -164,36 +172,17 @@ def _pickler(file: Any, blocks: list[NDArray[np.uint8]]) -> Iterator[_Pickler]:
         pickler.unregister()
 
 
-def _fault(value: Any) -> Exception | None:
-    try:
-        with _pickler(io.BytesIO(), []) as pickler:
-            pickler.dump(value)
-    except Exception as error:
-        return error
-    return None
-
-
-def _blame(path: str, value: Any, seen: set[int]) -> tuple[str, Any]:
-    """Returns the path and the value of the innermost part of `value` that cannot be pickled."""
-    seen.add(id(value))
-    for suffix, part in parts(value):
-        if id(part) not in seen and _fault(part):
-            inner = _blame(path + suffix, part, seen)
-            # A part may fail only because it refers back to an object that holds the real cause.
-            if inner[1] is not part or not any(
-                id(it) in seen for _, it in parts(part) if _fault(it)
-            ):
-                return inner
-    return path, value
-
-
-def _explain(named: dict[str, Any], error: Exception) -> _core.Error:
-    culprits = (_blame(name, value, set()) for name, value in named.items() if _fault(value))
-    path, value = next(culprits, ("the dataset", None))
+def _explain(named: dict[str, Any], culprit: Any, error: Exception) -> _core.Error:
+    paths = (
+        name + path
+        for name, value in named.items()
+        for path, found in find(value, (type(culprit),)).items()
+        if found is culprit
+    )
     return _core.Error(
-        f"cannot send {path}, a {type(value).__name__}, to the workers: {error}. Create it at "
-        "first use in __getitem__ or in worker_init_fn, or leave it out in __getstate__; "
-        "num_workers=0 needs no pickling"
+        f"cannot send {next(paths, 'a part of the dataset')}, a {type(culprit).__name__}, to "
+        f"clean processes: {error}. Create it at first use in __getitem__ or in worker_init_fn, "
+        "or leave it out in __getstate__; forked workers and num_workers=0 need no pickling"
     )
 
 
@@ -217,12 +206,18 @@ class PickledDataset:
                 pickler.dump(settings)
                 pickler.dump(named)
             except Exception as error:
-                raise _explain(named, error) from error
+                raise _explain(named, pickler.latest, error) from error
             # These classes and functions were pickled by value. The worker gets the same list, so a
             # batch can refer to one by its place and the trainer gets its original back.
             self.by_value = pickler.by_value[:]
             pickler.dump(self.by_value)
         self.modules = [name for name, importable in pickler.modules.items() if importable]
+        if pickler.has_shared_tensor:
+            warnings.warn(
+                "the dataset holds a tensor in shared memory, but clean processes get a copy of it "
+                "and will not see later writes; forked workers share it",
+                stacklevel=2,
+            )
 
         blocks.insert(0, np.frombuffer(file.getbuffer(), np.uint8))
         table = np.zeros(1 + 2 * len(blocks), np.uint64)

@@ -11,7 +11,15 @@ import numpy as np
 
 from seedfeed import _core
 from seedfeed._torch import HAVE_TORCH, Generator, torch
-from seedfeed._worker.generators import find_generators
+from seedfeed._worker.search import find
+
+KINDS = (
+    random.Random,
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+    Generator,
+)
 
 # This holds the current key, as (seed, epoch, index, visit, kind), and the generator that rng()
 # made for that key, if it has been called.
@@ -34,6 +42,11 @@ def rng() -> np.random.Generator:
         _current[1] = np.random.Generator(np.random.Philox(key=key, counter=counter))
     generator: np.random.Generator = _current[1]
     return generator
+
+
+def global_generators() -> list[Any]:
+    shared = [random._inst, np.random.mtrand._rand, np.random.get_bit_generator()]
+    return [*shared, torch.default_generator] if HAVE_TORCH else shared
 
 
 class _Handle(NamedTuple):
@@ -122,7 +135,8 @@ class Seeder:
         # Each held generator is keyed by its path, so adding one does not change another's draws.
         self._held = [
             (zlib.crc32(path.encode(errors="replace")) | 2, _handle(generator))
-            for path, generator in find_generators(holder).items()
+            for path, generator in find(holder, KINDS, global_generators()).items()
+            if not isinstance(generator, random.SystemRandom)
         ]
         self._handles = self._shared + [handle for _, handle in self._held]
         self._seed_shared = [handle.seed for handle in self._shared]

@@ -1,43 +1,25 @@
-"""Finds the random generators that an object holds."""
+"""Searches an object for the generators, files or other things that it holds."""
 
 import functools
-import random
 import site
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from seedfeed._torch import HAVE_TORCH, Generator, Tensor, torch
-
-KINDS = (
-    random.Random,
-    np.random.Generator,
-    np.random.RandomState,
-    np.random.BitGenerator,
-    Generator,
-)
+from seedfeed._torch import Tensor
 
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque)
 _LEAVES = frozenset({int, float, bool, complex, str, bytes, type(None), np.ndarray, Tensor})
-# The search looks at this many items of a long container, and goes on only if it finds a generator
+# The search looks at this many items of a long container, and goes on only if it finds something
 # among them. So a list of a million file names is not searched to its end.
 _GLANCE = 1000
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-
-
-def global_generators() -> list[Any]:
-    shared = [random._inst, np.random.mtrand._rand]
-    return [
-        *shared,
-        np.random.get_bit_generator(),
-        *([torch.default_generator] if HAVE_TORCH else []),
-    ]
 
 
 @functools.cache
@@ -112,9 +94,10 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
         yield ".__class__", kind
 
 
-def find_generators(root: Any) -> dict[str, Any]:
-    """Returns every generator but the global ones, keyed by its shortest path from `root`."""
-    seen = {id(shared): shared for shared in global_generators()}
+def find(root: Any, kinds: tuple[type, ...], ignored: Iterable[Any] = ()) -> dict[str, Any]:
+    """Returns every object of the given kinds, keyed by its shortest path from `root`."""
+    seen = {id(value): value for value in ignored}
+    leaves = _LEAVES.difference(kinds)
     found: dict[str, Any] = {}
     unfinished: list[tuple[str, Iterator[tuple[str, Any]]]] = []
     queue = deque([("", root)])
@@ -124,9 +107,8 @@ def find_generators(root: Any) -> dict[str, Any]:
             if id(value) in seen:
                 continue
             seen[id(value)] = value
-            if issubclass(type(value), KINDS):
-                if not isinstance(value, random.SystemRandom):
-                    found[path] = value
+            if issubclass(type(value), kinds):
+                found[path] = value
                 continue
             rest = parts(value)
             children = list(islice(rest, _GLANCE))
@@ -135,7 +117,5 @@ def find_generators(root: Any) -> dict[str, Any]:
         else:
             path, rest = unfinished.pop()
             children = list(rest) if any(known.startswith(path) for known in found) else []
-        queue.extend(
-            (path + suffix, item) for suffix, item in children if type(item) not in _LEAVES
-        )
+        queue.extend((path + suffix, item) for suffix, item in children if type(item) not in leaves)
     return found

@@ -1,0 +1,68 @@
+"""The trainer's end of its snapshots (seedfeed._worker.snapshot)."""
+
+import os
+import signal
+import socket
+import weakref
+from contextlib import suppress
+
+from seedfeed import _core
+from seedfeed._worker import snapshot
+from seedfeed._worker.inherited import Inheritance
+from seedfeed._worker.serve import Work, flush_output
+
+# The trainer's ends of every snapshot's sockets. A forked child closes its copies, so that the
+# snapshots die with the trainer even if that child lives on.
+_ends: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def _close_inherited() -> None:
+    for end in list(_ends):
+        end.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited)
+
+
+class Snapshots:
+    """Forks the trainer as it is now. The forks end with this object at the latest."""
+
+    def __init__(self, work: Work) -> None:
+        flush_output()  # Each worker would otherwise print what is in the buffers again.
+        self._requests, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._lifeline, lifeline = socket.socketpair()
+        _ends.update((self._requests, self._lifeline))
+        with requests, lifeline:
+            inheritance = Inheritance()
+            self.pid = _core.fork()
+            if self.pid == 0:
+                snapshot.main(requests.detach(), lifeline.detach(), work, inheritance)
+        self._end = weakref.finalize(self, _end, self.pid, self._requests, self._lifeline)
+
+    @property
+    def requests_fd(self) -> int:
+        """The socket to which the coordinator writes its requests for workers."""
+        return self._requests.fileno()
+
+    def lost(self) -> bool:
+        """Returns whether both snapshots have died."""
+        return self._end.alive and bool(snapshot.readable([self._lifeline.fileno()], 0))
+
+    def end(self, dismissed: bool) -> None:
+        """Ends the snapshots. If their workers have been `dismissed`, it first waits for those."""
+        try:
+            if dismissed and self._end.alive and self._lifeline.fileno() >= 0:
+                self._requests.shutdown(socket.SHUT_WR)
+                snapshot.readable([self._lifeline.fileno()], snapshot.GRACE + 0.5)
+        finally:
+            self._end()
+
+
+def _end(pid: int, requests: socket.socket, lifeline: socket.socket) -> None:
+    if lifeline.fileno() < 0:  # This is a forked child, and the snapshots are its parent's.
+        return
+    # The trainer may reap its children by itself, and after that the pid is not safe to signal.
+    with requests, lifeline, suppress(ChildProcessError):
+        if os.waitpid(pid, os.WNOHANG)[0] == 0:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)

@@ -154,3 +154,16 @@ def torchrun(ranks, *command):
     options = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     options.append(f"--nproc-per-node={ranks}")
     return [sys.executable, "-m", "torch.distributed.run", *options, *map(str, command)]
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def members_of(group):
+    """Returns the live processes of a process group."""
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            found += [pid] * (os.getpgid(pid) == group and alive(pid))
+    return found

@@ -89,12 +89,10 @@ Loader::Iterator& Loader::Iterator::operator++() {
   batch_ = {};
   if (loader_ == nullptr) return *this;
   Impl& impl = *loader_->impl_;
-  const auto taken = impl.progress.pass() == pass_
-                         ? impl.prefetcher.Next(impl.progress, impl.steps, impl.client)
-                         : std::nullopt;
+  const auto taken = impl.prefetcher.Next(impl.progress, pass_, impl.steps, impl.client);
   if (taken) {
     batch_ = impl.MakeBatch(taken->request->step, taken->batch);
-    impl.progress.Advance(taken->request->step.after);
+    impl.progress.Advance(pass_, taken->request->step.after);
   } else {
     loader_ = nullptr;
   }
@@ -102,25 +100,28 @@ Loader::Iterator& Loader::Iterator::operator++() {
 }
 
 Loader::Iterator Loader::begin() {
-  impl_->Warn(impl_->progress.Begin());
+  // A C++ loader has one prefetcher, so it runs one pass at a time.
+  impl_->progress.End(impl_->progress.followed());
+  std::string warning;
   Iterator iterator;
   iterator.loader_ = this;
-  iterator.pass_ = impl_->progress.pass();
+  iterator.pass_ = impl_->progress.Begin({}, warning);
+  impl_->Warn(warning);
   ++iterator;
   return iterator;
 }
 
 uint64_t Loader::size() const { return impl_->plan.steps(); }
 const std::vector<std::string>& Loader::classes() const { return impl_->classes; }
-uint64_t Loader::epoch() const { return impl_->progress.Saved().epoch; }
+uint64_t Loader::epoch() const { return MainEpoch(impl_->progress.Saved().at.epoch); }
 void Loader::SetEpoch(uint64_t epoch) { impl_->progress.SetEpoch(epoch); }
-std::string Loader::State() const { return impl_->progress.State(impl_->progress.Saved()); }
+std::string Loader::State() const { return impl_->progress.Saved().Json(); }
 void Loader::Restore(std::string_view state) { impl_->Warn(impl_->progress.Restore(state)); }
 
 Batch Loader::GetBatch(uint64_t epoch, uint64_t step) {
   if (step >= size()) Fail("there is no step {} in an epoch of {} steps", step, size());
   const Step wanted =
-      impl_->plan.StepAt({impl_->progress.cursor().seed, epoch, impl_->plan.PositionOfStep(step)});
+      impl_->plan.StepAt({impl_->progress.seed(), epoch, impl_->plan.PositionOfStep(step)});
   return impl_->MakeBatch(wanted, TakeOutOfTurn(wanted, impl_->client));
 }
 

@@ -28,18 +28,20 @@ class Prefetcher {
     Batch batch;
   };
 
-  // Waits for the batch at the cursor of `progress`. At the end of the epoch it finishes the pass
-  // and returns nothing.
+  // Waits for the batch at a pass's cursor. At the end of the epoch it finishes the pass and
+  // returns nothing. `sharers` is the number of prefetchers among which the engine's depth is
+  // divided.
   //
   // The cursor does not move. The caller advances it to the step's `after` once the batch is safely
   // with the trainer. So after any error or interrupt, the next call gives the same step.
-  std::optional<Taken> Next(Progress& progress, Steps& steps, Engine<Batch>& engine) {
-    const uint32_t depth = engine.Depth();
-    for (const uint64_t pass = progress.pass(); progress.pass() == pass;) {
-      const Cursor at = progress.cursor();
-      const SharedRequest request = steps.EndAt(at) ? nullptr : RequestAt(at, depth, steps, engine);
+  std::optional<Taken> Next(Progress& progress, Progress::PassId pass, Steps& steps,
+                            Engine<Batch>& engine, uint32_t sharers = 1) {
+    const uint32_t depth = engine.Depth() / sharers;
+    while (const std::optional<Cursor> at = progress.CursorOf(pass)) {
+      const SharedRequest request =
+          steps.EndAt(*at) ? nullptr : RequestAt(*at, depth, steps, engine);
       if (!request) {
-        if (progress.pass() == pass) progress.Finish();
+        progress.Finish(pass);
         break;
       }
       std::optional<Batch> batch = Take(request, engine);
@@ -54,6 +56,14 @@ class Prefetcher {
       return Taken{request, std::move(*batch)};
     }
     return std::nullopt;
+  }
+
+  // Drops the submitted requests but keeps their steps, since a sampler cannot list them again.
+  void Withdraw(Engine<Batch>& engine) {
+    const std::vector<SharedRequest> dropped = Submitted();
+    for (size_t i = 0; i < dropped.size(); ++i) queue_[i] = NewRequest(dropped[i]->step);
+    submitted_ = 0;
+    for (const SharedRequest& request : dropped) engine.Drop(request);
   }
 
   // Drops everything that has been requested.
@@ -139,14 +149,6 @@ class Prefetcher {
                                            queue_.begin() + static_cast<ptrdiff_t>(count));
     submitted_ = count;
     engine.Submit(fresh);
-  }
-
-  // Drops the submitted requests but keeps their steps, since a sampler cannot list them again.
-  void Withdraw(Engine<Batch>& engine) {
-    const std::vector<SharedRequest> dropped = Submitted();
-    for (size_t i = 0; i < dropped.size(); ++i) queue_[i] = NewRequest(dropped[i]->step);
-    submitted_ = 0;
-    for (const SharedRequest& request : dropped) engine.Drop(request);
   }
 
   std::deque<SharedRequest> queue_;  // Requests for consecutive steps.

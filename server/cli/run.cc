@@ -7,8 +7,7 @@
 #include "common/base/fail.h"
 #include "common/base/hash.h"
 #include "common/base/job.h"
-#include "common/base/json.h"
-#include "common/stream/progress.h"
+#include "common/stream/state.h"
 #include "server/cli/files.h"
 #include "server/cli/progress_bar.h"
 
@@ -109,7 +108,7 @@ class Run {
     if (flags_.state.empty()) return;
     proto::State state = ParseState(loader_.State());
     state.set_digest(fmt::format("{:016x}", digest_));
-    WriteAtomically(flags_.state, ToJson(state, true));
+    WriteAtomically(flags_.state, FormatState(state, true));
   }
 
   const RunFlags& flags_;

@@ -67,17 +67,24 @@ class OneShotSteps : public Steps {
 
 class Prefetching : public ::testing::Test {
  protected:
+  void Begin() {
+    std::string warning;
+    progress_.End(pass_);
+    pass_ = progress_.Begin({}, warning);
+  }
+
   // Takes the next batch and advances past it. Returns nothing at the end of the epoch.
   std::optional<Cursor> Next(Steps& steps, FakeEngine& engine) {
-    const auto taken = prefetcher_.Next(progress_, steps, engine);
+    const auto taken = prefetcher_.Next(progress_, pass_, steps, engine);
     if (!taken) return std::nullopt;
-    progress_.Advance(taken->request->step.after);
+    progress_.Advance(pass_, taken->request->step.after);
     return taken->batch;
   }
 
   proto::Job job_ = ParseJob(R"({"batch_size": 2})", "/");
   Plan plan_{job_, 5};
   Progress progress_{Identify(job_, 5, ""), std::nullopt, 0, false, false};
+  Progress::PassId pass_ = 0;
   Prefetcher<Cursor> prefetcher_;
 };
 
@@ -85,7 +92,7 @@ TEST_F(Prefetching, KeepsTheEngineFullAcrossEpochsAndRequestsEachStepOnce) {
   PlannedSteps steps(plan_, true, false);
   FakeEngine engine(4);
   for (uint64_t epoch = 0; epoch < 5; ++epoch) {
-    progress_.Begin();
+    Begin();
     for (const uint64_t position : {0, 2, 4}) {
       EXPECT_EQ(Next(steps, engine), (Cursor{0, epoch, position}));
       EXPECT_EQ(engine.pending.size(), 4);
@@ -98,7 +105,7 @@ TEST_F(Prefetching, KeepsTheEngineFullAcrossEpochsAndRequestsEachStepOnce) {
 TEST_F(Prefetching, StopsAtTheEndOfTheEpochIfAsked) {
   PlannedSteps steps(plan_, false, false);
   FakeEngine engine(8);
-  progress_.Begin();
+  Begin();
   while (Next(steps, engine)) continue;
   EXPECT_EQ(engine.submitted, 3);
 }
@@ -106,10 +113,10 @@ TEST_F(Prefetching, StopsAtTheEndOfTheEpochIfAsked) {
 TEST_F(Prefetching, DropsWhatAChangeOfEpochHasMadeUseless) {
   PlannedSteps steps(plan_, true, false);
   FakeEngine engine(4);
-  progress_.Begin();
+  Begin();
   Next(steps, engine);
   progress_.SetEpoch(9);
-  progress_.Begin();
+  Begin();
   EXPECT_EQ(Next(steps, engine), (Cursor{0, 9, 0}));
   EXPECT_EQ(engine.pending.size(), 4);
   prefetcher_.Clear(engine);
@@ -119,7 +126,7 @@ TEST_F(Prefetching, DropsWhatAChangeOfEpochHasMadeUseless) {
 TEST_F(Prefetching, AnInterruptLosesNoWork) {
   PlannedSteps steps(plan_, true, false);
   FakeEngine engine(4);
-  progress_.Begin();
+  Begin();
   engine.next_fault = FakeEngine::kInterrupt;
   EXPECT_THROW(Next(steps, engine), Interrupt);
   EXPECT_EQ(Next(steps, engine), Cursor());
@@ -129,7 +136,7 @@ TEST_F(Prefetching, AnInterruptLosesNoWork) {
 TEST_F(Prefetching, AnErrorDiscardsTheLaterBatches) {
   PlannedSteps steps(plan_, true, false);
   FakeEngine engine(4);
-  progress_.Begin();
+  Begin();
   engine.next_fault = FakeEngine::kError;
   EXPECT_THROW(Next(steps, engine), Error);
   EXPECT_TRUE(engine.pending.empty());
@@ -138,7 +145,7 @@ TEST_F(Prefetching, AnErrorDiscardsTheLaterBatches) {
 TEST_F(Prefetching, RunsNoSamplerAheadForAnEngineWithoutDepth) {
   OneShotSteps steps(10);
   FakeEngine engine(0);
-  progress_.Begin();
+  Begin();
   for (uint64_t taken = 1; taken <= 10; ++taken) {
     Next(steps, engine);
     EXPECT_EQ(steps.listed, taken);
@@ -150,14 +157,14 @@ TEST_F(Prefetching, DeliversEveryStepOnceWhateverFailsAndThenTheSamplersError) {
   for (const uint32_t depth : {0, 1, 3, 32}) {
     OneShotSteps steps(500);
     FakeEngine engine(depth);
-    progress_.Begin();
+    Begin();
     for (uint64_t position = 0; position < 500;) {
       engine.next_fault = static_cast<FakeEngine::Fault>(random() % 3);
       try {
-        const auto taken = prefetcher_.Next(progress_, steps, engine);
+        const auto taken = prefetcher_.Next(progress_, pass_, steps, engine);
         ASSERT_EQ(taken.value().batch.position, position);
         // Sometimes the caller fails after it has taken the batch, and does not advance.
-        if (random() % 4 != 0) progress_.Advance(++position);
+        if (random() % 4 != 0) progress_.Advance(pass_, ++position);
       } catch (const Error&) {
       } catch (const Interrupt&) {
       }

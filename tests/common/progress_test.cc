@@ -8,11 +8,31 @@ namespace {
 
 using ::testing::HasSubstr;
 
-Progress MakeProgress(std::string_view json = "{}", uint64_t samples = 10,
-                      std::string_view dataset = "d") {
-  const proto::Job job = ParseJob(json, "/");
-  return {Identify(job, samples, dataset), samples, job.seed(), job.has_seed(),
-          job.world_size() > 1};
+// A Progress that runs one pass at a time, as the C++ loader's does.
+class OnePass : public Progress {
+ public:
+  explicit OnePass(const proto::Job& job, uint64_t samples, std::string_view dataset)
+      : Progress(Identify(job, samples, dataset), samples, job.seed(), job.has_seed(),
+                 job.world_size() > 1) {}
+
+  std::string Begin() {
+    std::string warning;
+    End(followed());
+    Progress::Begin({}, warning);
+    return warning;
+  }
+  void Advance(uint64_t position) { Progress::Advance(followed(), position); }
+  void Finish() { Progress::Finish(followed()); }
+  std::optional<Cursor> cursor() const { return CursorOf(followed()); }
+  Cursor Saved() const { return Progress::Saved().at; }
+  std::string State(const Cursor& at) const {
+    return Bookmark{Progress::Saved().identity, at}.Json();
+  }
+};
+
+OnePass MakeProgress(std::string_view json = "{}", uint64_t samples = 10,
+                     std::string_view dataset = "d") {
+  return OnePass(ParseJob(json, "/"), samples, dataset);
 }
 
 std::string StateAt(uint64_t epoch, uint64_t position) {
@@ -20,7 +40,7 @@ std::string StateAt(uint64_t epoch, uint64_t position) {
 }
 
 TEST(Progress, AnAbandonedEpochIsNotResumed) {
-  Progress progress = MakeProgress();
+  OnePass progress = MakeProgress();
   EXPECT_EQ(progress.Begin(), "");
   progress.Advance(4);
   EXPECT_EQ(progress.Saved(), (Cursor{0, 0, 4}));
@@ -31,7 +51,7 @@ TEST(Progress, AnAbandonedEpochIsNotResumed) {
 }
 
 TEST(Progress, SeveralRanksAreWarnedOfAnAbandonedEpochUnlessTheyChoseTheNext) {
-  Progress progress = MakeProgress(R"({"world_size": 2})");
+  OnePass progress = MakeProgress(R"({"world_size": 2})");
   progress.Begin();
   progress.Advance(4);
   EXPECT_THAT(progress.Begin(), HasSubstr("epoch 0 was abandoned"));
@@ -42,7 +62,7 @@ TEST(Progress, SeveralRanksAreWarnedOfAnAbandonedEpochUnlessTheyChoseTheNext) {
 }
 
 TEST(Progress, SetEpochKeepsARestoredPositionOnlyInItsOwnEpoch) {
-  Progress progress = MakeProgress();
+  OnePass progress = MakeProgress();
   progress.Restore(StateAt(3, 6));
   progress.SetEpoch(4);
   EXPECT_EQ(progress.Saved(), (Cursor{5, 4, 0}));
@@ -54,8 +74,21 @@ TEST(Progress, SetEpochKeepsARestoredPositionOnlyInItsOwnEpoch) {
   EXPECT_EQ(progress.cursor(), (Cursor{5, 3, 0}));
 }
 
+TEST(Progress, DiscardingARestoredPositionDrawsAWarning) {
+  const auto warning = [](uint64_t position, uint64_t chosen) {
+    OnePass progress = MakeProgress();
+    progress.Restore(StateAt(3, position));
+    progress.SetEpoch(chosen);
+    return progress.Begin();
+  };
+  EXPECT_THAT(warning(6, 4), HasSubstr("set_epoch(4) discards"));
+  EXPECT_THAT(warning(0, 0), HasSubstr("position 0 of epoch 3"));
+  EXPECT_THAT(warning(10, 0), HasSubstr("position 10 of epoch 3"));
+  EXPECT_EQ(warning(6, 3) + warning(0, 3) + warning(10, 4), "");
+}
+
 TEST(Progress, SetEpochDoesNotDisturbTheRunningPass) {
-  Progress progress = MakeProgress();
+  OnePass progress = MakeProgress();
   progress.Begin();
   progress.SetEpoch(7);
   progress.Advance(2);
@@ -68,11 +101,11 @@ TEST(Progress, AForeignStateIsRefusedWithBothValuesAndChangesNothing) {
   const std::string state = StateAt(1, 2);
   EXPECT_ERROR(MakeProgress("{}", 11).Restore(state), "for 10 samples, this dataset has 11");
   EXPECT_ERROR(MakeProgress("{}", 10, "e").Restore(state),
-               "[0-9a-f]{16}, this one has [0-9a-f]{16}");
+               "fingerprint [0-9a-f]{16}.*, this one has [0-9a-f]{16}");
   EXPECT_ERROR(MakeProgress(R"({"seed": 6})").Restore(state), "seed 5.*seed 6");
   EXPECT_ERROR(MakeProgress(R"({"sampler": {"shuffle": {}}})").Restore(state),
                "sequential.*shuffled");
-  Progress progress = MakeProgress();
+  OnePass progress = MakeProgress();
   EXPECT_ERROR(progress.Restore(StateAt(1, 11)), "position 11 .* 10");
   for (const char* damaged : {"", "{}", "[]", "null", R"({"epoch": 1})", R"({"model": {}})"}) {
     EXPECT_ERROR(progress.Restore(damaged), "damaged or not Seedfeed's") << damaged;
@@ -94,12 +127,12 @@ TEST(Progress, OnlyARealChangeOfTransformDrawsAWarning) {
 
 TEST(Progress, TheLargestStateIsSmallAndKeepsEveryBit) {
   const Cursor far{UINT64_MAX, UINT64_MAX - 1, kMaxSamples - 1};
-  Progress progress = MakeProgress("{}", kMaxSamples);
+  OnePass progress = MakeProgress("{}", kMaxSamples);
   const std::string state = progress.State(far);
   EXPECT_LT(state.size(), 1024);
   EXPECT_THAT(state, HasSubstr(R"("seed":"18446744073709551615")"));
   progress.Restore(state);
-  EXPECT_EQ(progress.cursor(), far);
+  EXPECT_EQ(progress.Saved(), far);
 }
 
 TEST(Job, DeepNestingIsRefused) {

@@ -134,9 +134,9 @@ void FuzzState(Bytes input) {
   const proto::State state = ParseState(AsText(input));
   Progress progress(state, state.samples(), 0, false, true);
   progress.Restore(AsText(input));
-  const Cursor restored = progress.cursor();
-  progress.Restore(progress.State(restored));
-  Require(progress.cursor() == restored && restored.position <= state.samples());
+  const Cursor restored = progress.Saved().at;
+  progress.Restore(progress.Saved().Json());
+  Require(progress.Saved().at == restored && restored.position <= state.samples());
 }
 
 // The first four bytes of the input choose the ring's two counts, and the rest is the ring's

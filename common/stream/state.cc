@@ -1,0 +1,141 @@
+#include "common/stream/state.h"
+
+#include "common/base/fail.h"
+#include "common/base/hash.h"
+#include "common/base/job.h"
+#include "common/base/json.h"
+#include "common/stream/random.h"
+
+namespace seedfeed {
+namespace {
+
+constexpr std::string_view kDamaged = "cannot resume: the state is damaged or not Seedfeed's";
+
+std::string DescribeSampler(const proto::State& state) {
+  if (state.has_weighted()) return fmt::format("weighted ({})", state.weighted().fingerprint());
+  if (state.has_custom()) {
+    return fmt::format("{} with world size {}", state.custom().name(), state.custom().world_size());
+  }
+  return state.has_shuffle() ? "shuffled" : "sequential";
+}
+
+bool HasPlainOrder(const proto::State& state) {
+  return state.has_shuffle() || state.has_sequential();
+}
+
+void PackDetails(proto::State& state) {
+  if (HasPlainOrder(state)) {
+    state.mutable_details()->set_order(state.has_shuffle() ? "shuffle" : "sequential");
+    state.clear_sampler();
+  }
+  if (state.has_details()) state.set_dataset(state.dataset() + " " + ToJson(state.details()));
+  state.clear_details();
+}
+
+void UnpackDetails(proto::State& state) {
+  const std::string packed = state.dataset();
+  const size_t space = packed.find(' ');
+  if (space == std::string::npos) return;
+  state.set_dataset(packed.substr(0, space));
+  FromJson(packed.substr(space + 1), kDamaged, *state.mutable_details());
+  const std::string& order = state.details().order();
+  if (order == "shuffle") {
+    state.mutable_shuffle();
+  } else if (order == "sequential") {
+    state.mutable_sequential();
+  } else if (!order.empty()) {
+    Fail("{}: its order is unknown", kDamaged);
+  }
+}
+
+// Returns the field `dataset` as a user sees it in a stored state.
+std::string StoredDataset(proto::State state) {
+  if (state.has_details()) PackDetails(state);
+  return state.dataset();
+}
+
+}  // namespace
+
+proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view dataset) {
+  proto::State identity;
+  identity.set_stream_version(kStreamVersion);
+  identity.set_samples(samples);
+  Hash hash;
+  hash.Text(dataset);
+  if (!job.subset().empty())
+    hash.Bytes(job.subset().data(), job.subset().size() * sizeof(uint64_t));
+  identity.set_dataset(hash.hex());
+  identity.set_transform(TransformFingerprint(job.source()));
+  if (job.sampler().has_weighted()) {
+    const proto::Sampler::Weighted& spec = job.sampler().weighted();
+    identity.mutable_weighted()->set_fingerprint(
+        Hash()
+            .Bytes(spec.weights().data(), spec.weights().size() * sizeof(double))
+            .Number(spec.num_samples())
+            .Number(spec.replacement() ? 1 : 0)
+            .hex());
+  } else if (job.sampler().has_shuffle()) {
+    identity.mutable_shuffle();
+  } else {
+    identity.mutable_sequential();
+  }
+  return identity;
+}
+
+std::string FormatState(proto::State state, bool indented) {
+  PackDetails(state);
+  return ToJson(state, indented);
+}
+
+proto::State ParseState(std::string_view json) {
+  constexpr size_t kMaxBytes = 1 << 16;
+  if (json.size() > kMaxBytes) Fail("{}: it has {} bytes", kDamaged, json.size());
+  proto::State state;
+  FromJson(json, kDamaged, state);
+  for (const auto& [present, name] : {std::pair(state.has_stream_version(), "stream_version"),
+                                      {state.has_seed(), "seed"},
+                                      {state.has_epoch(), "epoch"},
+                                      {state.has_position(), "position"},
+                                      {state.has_samples(), "samples"},
+                                      {state.has_dataset(), "dataset"}}) {
+    if (!present) Fail("{}: it has no {}", kDamaged, name);
+  }
+  if (state.stream_version() != kStreamVersion) {
+    Fail("cannot resume: the checkpoint is of stream version {}, this release has version {}",
+         state.stream_version(), kStreamVersion);
+  }
+  UnpackDetails(state);
+  return state;
+}
+
+std::string CheckResumable(const proto::State& saved, const proto::State& identity,
+                           bool between_epochs) {
+  if (saved.samples() != identity.samples()) {
+    Fail("cannot resume: the checkpoint is for {} samples, this dataset has {}", saved.samples(),
+         identity.samples());
+  }
+  if (saved.dataset() != identity.dataset()) {
+    Fail("cannot resume: the checkpoint is for the dataset with fingerprint {}, this one has {}",
+         StoredDataset(saved), identity.dataset());
+  }
+  // A state of release 0.1 loses the name of a plain order in torch.distributed.checkpoint.
+  const bool unnamed = saved.sampler_case() == proto::State::SAMPLER_NOT_SET;
+  if (unnamed && !HasPlainOrder(identity)) Fail("{}: it has no sampler", kDamaged);
+  if (!unnamed && DescribeSampler(saved) != DescribeSampler(identity)) {
+    const bool weights = saved.has_weighted() && identity.has_weighted();
+    if (weights && between_epochs) {
+      return "the sampler's weights have changed since the checkpoint; the next epoch uses the new "
+             "ones";
+    }
+    Fail("cannot resume: the checkpoint's sampler is {}, this loader's is {}{}",
+         DescribeSampler(saved), DescribeSampler(identity),
+         weights ? "; first give the sampler the weights that it had when that epoch began" : "");
+  }
+  if (saved.transform() == identity.transform()) return {};
+  return fmt::format(
+      "the transform has changed since the checkpoint (fingerprint {}, now {}): the order "
+      "continues, but the samples will differ",
+      saved.transform(), identity.transform());
+}
+
+}  // namespace seedfeed

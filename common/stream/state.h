@@ -1,0 +1,27 @@
+// Reads, writes and compares the states that users store. proto/state.proto has the format.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "proto/job.pb.h"
+#include "proto/state.pb.h"
+
+namespace seedfeed {
+
+// Returns the fields of a state that say which data and order it belongs to. `dataset` is the
+// dataset's fingerprint.
+proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view dataset);
+
+std::string FormatState(proto::State state, bool indented = false);
+
+// Reads the JSON that any release has written. Throws if it is not a complete state of this stream
+// version.
+proto::State ParseState(std::string_view json);
+
+// Throws if a loader with this identity would skip or repeat samples after resuming from `saved`.
+// Returns a warning, or an empty string. `between_epochs` says that `saved` is not within an epoch.
+std::string CheckResumable(const proto::State& saved, const proto::State& identity,
+                           bool between_epochs);
+
+}  // namespace seedfeed

@@ -2,6 +2,7 @@
 
 #include "common/base/fail.h"
 #include "common/base/hash.h"
+#include "common/ipc/substitute_segment.h"
 
 namespace seedfeed {
 namespace {
@@ -15,6 +16,26 @@ std::vector<uint64_t> MixSizes(const proto::Job& job, const ScanResult& scan) {
   return sizes;
 }
 
+proto::Open Describe(const proto::Job& job, uint64_t samples) {
+  proto::Open open;
+  *open.mutable_job() = job;
+  open.mutable_job()->clear_subset();
+  if (job.sampler().has_weighted()) open.mutable_job()->clear_sampler();
+  open.set_samples(samples);
+  return open;
+}
+
+void AttachSubset(const proto::Job& job, OpenRequest& request) {
+  const uint64_t samples = request.open.catalog().samples();
+  for (const uint64_t item : job.subset()) {
+    if (item >= samples)
+      Fail("the subset has index {}, but the source has {} samples", item, samples);
+  }
+  const auto items = std::as_bytes(std::span(job.subset().data(), job.subset().size()));
+  request.open.set_subset_hash(Hash().Bytes(items.data(), items.size()).value());
+  request.fds.push_back(MakeConstantSegment("seedfeed-subset", std::span(&items, 1)));
+}
+
 }  // namespace
 
 uint64_t CountSamples(const proto::Job& job, const ScanResult& scan) {
@@ -22,28 +43,19 @@ uint64_t CountSamples(const proto::Job& job, const ScanResult& scan) {
 }
 
 OpenRequest MakeOpenRequest(const proto::Job& job, uint64_t samples) {
-  proto::Open open;
-  *open.mutable_job() = job;
-  open.mutable_job()->clear_subset();
-  if (job.sampler().has_weighted()) open.mutable_job()->clear_sampler();
-  open.set_samples(samples);
-  return {std::move(open), {}};
+  OpenRequest request{Describe(job, samples), {}};
+  AttachSubstitutes(SubstitutePool::For(job, samples), request.open, request.fds);
+  return request;
 }
 
 OpenRequest MakeOpenRequest(const proto::Job& job, const ScanResult& scan) {
-  OpenRequest request = MakeOpenRequest(job, CountSamples(job, scan));
+  const uint64_t samples = CountSamples(job, scan);
+  const std::vector<uint64_t> mix_sizes = MixSizes(job, scan);
+  OpenRequest request{Describe(job, samples), {scan.index}};
   *request.open.mutable_catalog() = scan.catalog;
-  for (const uint64_t size : MixSizes(job, scan)) request.open.add_mix_sizes(size);
-  request.fds = {scan.index};
-  if (job.subset().empty()) return request;
-  for (const uint64_t item : job.subset()) {
-    if (item >= scan.catalog.samples()) {
-      Fail("the subset has index {}, but the source has {} samples", item, scan.catalog.samples());
-    }
-  }
-  const auto items = std::as_bytes(std::span(job.subset().data(), job.subset().size()));
-  request.open.set_subset_hash(Hash().Bytes(items.data(), items.size()).value());
-  request.fds.push_back(MakeConstantSegment("seedfeed-subset", std::span(&items, 1)));
+  request.open.mutable_mix_sizes()->Add(mix_sizes.begin(), mix_sizes.end());
+  if (!job.subset().empty()) AttachSubset(job, request);
+  AttachSubstitutes(SubstitutePool::For(job, samples, mix_sizes), request.open, request.fds);
   return request;
 }
 

@@ -14,6 +14,7 @@ class Sampler;
 }
 
 inline constexpr uint64_t kMaxSamples = uint64_t{1} << 48;
+inline constexpr uint64_t kNotANumber = UINT64_MAX;
 
 struct Sample {
   uint64_t index = 0;

@@ -7,6 +7,12 @@
 
 namespace seedfeed {
 
+uint32_t RankShare::valid_rows() const {
+  if (!in_blocks) return static_cast<uint32_t>((taken + world_size - 1 - rank) / world_size);
+  return static_cast<uint32_t>(std::min(taken, (rank + 1) * rows()) -
+                               std::min(taken, rank * rows()));
+}
+
 Plan::Plan(const proto::Job& job, uint64_t samples, std::span<const uint64_t> mix_sizes)
     : order_(mix_sizes.empty()
                  ? Order::Make(job.sampler(), samples)
@@ -22,10 +28,12 @@ uint64_t Plan::steps() const {
   return (drop_last_ ? end_ : end_ + global_batch_ - 1) / global_batch_;
 }
 
-uint64_t Plan::rows_in_epoch() const {
-  if (steps() == 0) return 0;
-  const uint64_t last = PositionOfStep(steps() - 1);
-  return last / world_size_ + Rows(last);
+std::vector<uint64_t> Plan::Indices(uint64_t seed, uint64_t epoch, uint64_t first, uint64_t count) {
+  std::vector<uint64_t> indices;
+  for (uint64_t row = first; row < count_indices() && indices.size() < count; ++row) {
+    indices.push_back(order_->At(seed, epoch, std::min(row * world_size_ + rank_, end_ - 1)).index);
+  }
+  return indices;
 }
 
 Step Plan::StepAt(const Cursor& at, bool with_samples) {
@@ -42,21 +50,19 @@ uint64_t Plan::After(uint64_t position) const {
   return HasStep(position + global_batch_) ? position + global_batch_ : length();
 }
 
-uint64_t Plan::Taken(uint64_t position) const { return std::min(global_batch_, end_ - position); }
-
-uint32_t Plan::Rows(uint64_t position) const {
-  return static_cast<uint32_t>((Taken(position) + world_size_ - 1) / world_size_);
+RankShare Plan::ShareAt(uint64_t position) const {
+  return {std::min(global_batch_, end_ - position), rank_, world_size_, in_blocks_};
 }
 
-uint32_t Plan::ValidRows(uint64_t position) const {
-  return static_cast<uint32_t>((Taken(position) + world_size_ - 1 - rank_) / world_size_);
-}
+uint32_t Plan::Rows(uint64_t position) const { return ShareAt(position).rows(); }
+
+uint32_t Plan::ValidRows(uint64_t position) const { return ShareAt(position).valid_rows(); }
 
 void Plan::Deal(const Cursor& at, std::vector<Sample>& samples) {
-  samples.resize(Rows(at.position));
+  const RankShare share = ShareAt(at.position);
+  samples.resize(share.rows());
   for (uint32_t row = 0; row < samples.size(); ++row) {
-    const uint64_t position = std::min(at.position + row * world_size_ + rank_, end_ - 1);
-    samples[row] = order_->At(at.seed, at.epoch, position);
+    samples[row] = order_->At(at.seed, at.epoch, at.position + share.Offset(row));
   }
 }
 

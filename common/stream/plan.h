@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "common/stream/order.h"
@@ -30,6 +32,25 @@ struct Step {
   uint32_t valid_rows = 0;  // The rows from this one on are padding.
   // Empty if whoever makes the batch is to deal the samples from the job's Plan.
   std::vector<Sample> samples = {};
+  // If a Python sampler gave indices that are not numbers, this is a pickle of each row's. Such a
+  // row's Sample has the index kNotANumber.
+  std::string objects = {};
+};
+
+// One rank's share of the `taken` positions of a step.
+struct RankShare {
+  uint32_t rows() const { return static_cast<uint32_t>((taken + world_size - 1) / world_size); }
+  // Returns the number of rows that are not padding. Those rows come first.
+  uint32_t valid_rows() const;
+  // Returns a row's position, counted from the step's start. Padding repeats the step's last.
+  uint64_t Offset(uint64_t row) const {
+    return std::min(in_blocks ? rank * rows() + row : row * world_size + rank, taken - 1);
+  }
+
+  uint64_t taken;
+  uint64_t rank;
+  uint64_t world_size;
+  bool in_blocks;
 };
 
 // Cuts the epochs of a built-in order into steps, and deals each step's samples to the ranks.
@@ -44,13 +65,18 @@ class Plan {
   // the length of each of its sources.
   Plan(const proto::Job& job, uint64_t samples, std::span<const uint64_t> mix_sizes = {});
 
+  // Gives each rank a block of consecutive positions in each step, instead of dealing them like
+  // cards. The ranks' batches, joined end to end, are then in order, with any padding last.
+  void DealInBlocks() { in_blocks_ = dealt_by_client_ = true; }
+
   // The number of positions in an epoch.
   uint64_t length() const { return order_->length(); }
   // The number of positions in a full step, over all ranks.
   uint64_t global_batch() const { return global_batch_; }
-  // The steps, and this rank's rows including padding, in an epoch that runs from its start.
+  // The steps of an epoch that runs from its start.
   uint64_t steps() const;
-  uint64_t rows_in_epoch() const;
+  // The number of this rank's indices, including padding and those that drop_last leaves out.
+  uint64_t count_indices() const { return (end_ + world_size_ - 1) / world_size_; }
 
   // Returns where a step starts, in an epoch that runs from its start. A step whose position would
   // overflow gets the largest position, at which no step starts.
@@ -58,6 +84,9 @@ class Plan {
     return step <= UINT64_MAX / global_batch_ ? step * global_batch_ : UINT64_MAX;
   }
   bool HasStep(uint64_t position) const;
+  // Returns this rank's indices from its `first` on, at most `count` of them. Unlike the steps,
+  // they include those that drop_last leaves out.
+  std::vector<uint64_t> Indices(uint64_t seed, uint64_t epoch, uint64_t first, uint64_t count);
 
   // The remaining methods require that a step starts at the position that they are given.
 
@@ -73,8 +102,7 @@ class Plan {
   void Deal(const Cursor& at, std::vector<Sample>& samples);
 
  private:
-  // Returns the number of positions that the step covers, over all ranks.
-  uint64_t Taken(uint64_t position) const;
+  RankShare ShareAt(uint64_t position) const;
 
   std::unique_ptr<Order> order_;
   uint64_t rank_;
@@ -83,6 +111,7 @@ class Plan {
   uint64_t end_;  // The epoch's length, less any positions that the sampler trims.
   bool drop_last_;
   bool dealt_by_client_;
+  bool in_blocks_ = false;
 };
 
 }  // namespace seedfeed

@@ -14,9 +14,9 @@ Dataset::Dataset(const proto::Open& open, std::span<const SharedFd> segments)
   for (const SharedFd& segment : segments) CheckConstant(*segment);
   IndexReader index(*segments[0]);
   source_ = OpenSource(open.job().source(), open.catalog(), index);
-  if (segments.size() > 1) subset_ = Mapping(*segments[1], Mapping::kRead);
-  const uint64_t listed =
-      segments.size() > 1 ? subset_.size() / sizeof(uint64_t) : open.catalog().samples();
+  const bool has_subset = segments.size() > (open.has_substitutes_hash() ? 2 : 1);
+  if (has_subset) subset_ = Mapping(*segments[1], Mapping::kRead);
+  const uint64_t listed = has_subset ? subset_.size() / sizeof(uint64_t) : open.catalog().samples();
   if (samples_ != listed) Fail("the job claims {} samples but lists {}", samples_, listed);
   fields_ = source_->fields();
   if (source_->pipeline() != nullptr && source_->pipeline()->output().blended) DescribeBlending();

@@ -4,7 +4,7 @@
 
 #include "common/base/dtypes.h"
 #include "common/base/fail.h"
-#include "common/stream/substitutes.h"
+#include "common/ipc/substitute_segment.h"
 #include "server/ops/pipeline.h"
 
 namespace seedfeed {
@@ -19,6 +19,7 @@ Key KeyOf(const RowRange& range, const Sample& sample) {
 BatchFiller::BatchFiller(const proto::Open& open, std::span<const SharedFd> segments)
     : dataset_(open, segments),
       replace_(open.job().on_error() == "replace"),
+      substitutes_(ReadSubstitutes(open, segments)),
       reader_(dataset_.source().MakeReader()),
       out_(dataset_.fields().size()),
       unblended_layout_(dataset_.source().fields()) {}
@@ -52,7 +53,7 @@ uint64_t BatchFiller::Load(const Key& key, std::span<std::byte* const> fields,
   };
   if (try_load(key.index)) return key.index;
   if (!replace_) throw Error(first_fault);
-  if (const auto substitute = LoadSubstitute(key, dataset_.size(), try_load)) return *substitute;
+  if (const auto substitute = substitutes_.Load(key, dataset_.size(), try_load)) return *substitute;
   Fail("{}; and no good substitute was found in {} tries", first_fault, kSubstituteTries);
 }
 

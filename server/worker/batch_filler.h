@@ -3,6 +3,7 @@
 #include <array>
 
 #include "common/stream/order.h"
+#include "common/stream/substitutes.h"
 #include "server/sources/dataset.h"
 
 namespace seedfeed {
@@ -63,6 +64,7 @@ class BatchFiller {
 
   Dataset dataset_;
   bool replace_;
+  SubstitutePool substitutes_;
   std::unique_ptr<SourceReader> reader_;
   std::vector<std::byte*> out_;
   BatchLayout unblended_layout_;

@@ -174,6 +174,7 @@ void DaemonClient::SendRequests() {
     if (entry.slot) continue;
     const std::optional<uint32_t> slot = channel_->slots.Take();
     if (!slot) continue;
+    if (!step.objects.empty()) channel_->slots.PutObjects(*slot, step.objects);
     record.slot = *slot;
     record.kind = request.urgent ? RequestKind::kUrgent : RequestKind::kPrefetch;
     if (!channel_->duplex.Send(record, std::span<const Sample>(step.samples))) {

@@ -27,6 +27,13 @@ std::optional<uint32_t> Slots::Take() {
   return static_cast<uint32_t>(found - states_->begin());
 }
 
+void Slots::PutObjects(uint32_t slot, std::string_view objects) {
+  if (objects.size() + sizeof(uint64_t) > slot_bytes_) {
+    Fail("a batch's indices take {} bytes, which is past SEEDFEED_MAX_BATCH_BYTES", objects.size());
+  }
+  WriteTail(*segment_, (slot + 1) * slot_bytes_, objects);
+}
+
 std::shared_ptr<std::byte> Slots::Lease(uint32_t slot, uint64_t bytes) {
   if (bytes == 0 || bytes > slot_bytes_) Fail("the daemon sent a batch that does not fit its slot");
   Mapping& mapping = mapped_[slot];

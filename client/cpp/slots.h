@@ -23,6 +23,9 @@ class Slots {
   std::optional<uint32_t> Take();
   void Free(uint32_t slot) { (*states_)[slot] = kFree; }
 
+  // Leaves a step's `objects` in a slot that has been taken.
+  void PutObjects(uint32_t slot, std::string_view objects);
+
   // Returns a pointer to the slot's batch. The slot becomes free when the last copy of the pointer
   // dies.
   std::shared_ptr<std::byte> Lease(uint32_t slot, uint64_t bytes);

@@ -22,8 +22,9 @@
 //   | uint64 indices[rows] | uint8 valid[rows] | field 0 | field 1 | ...
 //
 // Each field starts on a multiple of kFieldAlignment. A Python batch has one field, of any size.
-// A batch cache (server/coordinator/batch_cache.h) has slots of the same form, which only workers
-// map.
+// If its step has `objects`, the client puts them at the slot's very end, followed by their size as
+// a uint64, before it sends the request. A batch cache (server/coordinator/batch_cache.h) has slots
+// of the same form, which only workers map.
 #pragma once
 
 #include <atomic>
@@ -130,7 +131,7 @@ struct DoneRecord {
   uint64_t bytes;  // The number of bytes that the batch takes in its slot.
   TaskStats stats;
   Outcome outcome;
-  uint32_t unused;
+  uint32_t raised;  // Not 0 if the slot holds a Python exception in place of a batch.
 };
 
 // The record is followed by the text of the error, if there is one.

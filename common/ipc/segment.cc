@@ -80,6 +80,30 @@ void Reserve(const Fd& fd, uint64_t offset, uint64_t bytes) {
   }
 }
 
+void WriteTail(const Fd& fd, uint64_t end, std::string_view text) {
+  const uint64_t size = text.size();
+  const std::string tail =
+      std::string(text).append(reinterpret_cast<const char*>(&size), sizeof size);
+  if (pwrite(fd.get(), tail.data(), tail.size(), static_cast<off_t>(end - tail.size())) !=
+      std::ssize(tail)) {
+    FailErrno("cannot fill shared memory");
+  }
+}
+
+std::string ReadTail(const Fd& fd, uint64_t end) {
+  const auto read = [&](void* out, uint64_t bytes) {
+    end -= bytes;
+    if (pread(fd.get(), out, bytes, static_cast<off_t>(end)) != static_cast<ssize_t>(bytes)) {
+      FailErrno("cannot read shared memory");
+    }
+  };
+  uint64_t size = 0;
+  read(&size, sizeof size);
+  std::string text(size, '\0');
+  read(text.data(), size);
+  return text;
+}
+
 void Discard(const Fd& fd, uint64_t offset, uint64_t bytes) noexcept {
   fallocate(fd.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
             static_cast<off_t>(bytes));

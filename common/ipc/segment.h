@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "common/ipc/fd.h"
 
@@ -35,6 +37,10 @@ uint64_t SegmentSize(const Fd& fd);
 
 // Backs a range with memory now, so that a shortage is an error here and not a signal later.
 void Reserve(const Fd& fd, uint64_t offset, uint64_t bytes);
+
+// These write and read a text that ends, followed by its size, at the offset `end`.
+void WriteTail(const Fd& fd, uint64_t end, std::string_view text);
+std::string ReadTail(const Fd& fd, uint64_t end);
 
 // Returns a range's memory to the system. It then reads as zeros.
 void Discard(const Fd& fd, uint64_t offset, uint64_t bytes) noexcept;

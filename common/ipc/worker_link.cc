@@ -1,5 +1,6 @@
 #include "common/ipc/worker_link.h"
 
+#include <algorithm>
 #include <fstream>
 
 #include "common/base/fail.h"
@@ -83,6 +84,12 @@ const Mapping& WorkerLink::BatchCacheSlot(uint64_t bytes) {
   return Map(task_.job->batch_cache, task_.record.cache_slot, bytes);
 }
 
+std::string WorkerLink::Objects() const {
+  if (std::ranges::find(task_.samples, kNotANumber, &Sample::index) == task_.samples.end())
+    return {};
+  return ReadTail(*task_.job->slots.segment, (task_.record.slot + 1) * task_.job->slot_bytes);
+}
+
 void WorkerLink::RecordRow(std::byte* slot, uint32_t row, uint64_t index) {
   const TaskRecord& record = task_.record;
   const uint64_t requested = task_.samples[row - record.first_row].index;
@@ -90,9 +97,9 @@ void WorkerLink::RecordRow(std::byte* slot, uint32_t row, uint64_t index) {
   SlotHeader(slot, record.batch_rows).Record(row, requested, index, record.valid_rows);
 }
 
-void WorkerLink::Finish(Outcome outcome, uint64_t bytes, std::string_view error) {
+void WorkerLink::Finish(Outcome outcome, uint64_t bytes, std::string_view error, bool raised) {
   trace_.Lap(kHandOverStage);
-  const DoneRecord done{task_.record.task, bytes, trace_.stats, outcome, 0};
+  const DoneRecord done{task_.record.task, bytes, trace_.stats, outcome, raised ? 1U : 0U};
   if (!duplex_.Send(done, std::span<const char>(error.substr(0, kMaxErrorBytes)))) {
     seedfeed::Fail("the coordinator sent more tasks than it left room to answer");
   }

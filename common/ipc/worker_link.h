@@ -23,7 +23,7 @@ inline constexpr int kStackSignal = SIGURG;
 class WorkerLink {
  public:
   struct AttachedJob {
-    proto::Open open;  // Empty for a Python job.
+    proto::Open open;  // For a Python job, it has at most `substitutes_hash`.
     Fds segments;
     std::shared_ptr<void> context;  // The worker may keep anything here. It is freed with the job.
 
@@ -60,16 +60,19 @@ class WorkerLink {
   // back them with memory. Copies of earlier mappings stay valid.
   const Mapping& Slot(uint64_t bytes);
   const Mapping& BatchCacheSlot(uint64_t bytes);
+  // Returns the `objects` of the task's step, which are empty if its indices are all numbers.
+  std::string Objects() const;
   // Records in `slot` which sample a row of the task holds.
   void RecordRow(std::byte* slot, uint32_t row, uint64_t index);
   Trace& trace() { return trace_; }
-  void Succeed(uint64_t bytes) { Finish(Outcome::kOk, bytes, {}); }
-  void Fail(std::string_view error) { Finish(Outcome::kFailed, 0, error); }
+  // `raised` says that the slot holds a Python exception.
+  void Succeed(uint64_t bytes, bool raised = false) { Finish(Outcome::kOk, bytes, {}, raised); }
+  void Fail(std::string_view error) { Finish(Outcome::kFailed, 0, error, false); }
 
  private:
   void ReadSocket();
   const Mapping& Map(AttachedJob::Slots& slots, uint64_t slot, uint64_t bytes) const;
-  void Finish(Outcome outcome, uint64_t bytes, std::string_view error);
+  void Finish(Outcome outcome, uint64_t bytes, std::string_view error, bool raised);
 
   Wire wire_;
   Duplex duplex_;

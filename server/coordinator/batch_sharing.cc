@@ -10,9 +10,10 @@ namespace {
 // job never waits for a batch that is being made under a longer timeout.
 std::string Identity(const proto::Open& open, uint64_t slot_bytes) {
   const proto::Job& job = open.job();
-  return fmt::format("{} {} {} {} {} {} {} {} {}", slot_bytes, open.catalog().fingerprint(),
-                     open.catalog().file_versions(), open.subset_hash(), job.batch_size(),
-                     job.rank(), job.on_error(), job.timeout(), job.source().SerializeAsString());
+  return fmt::format("{} {} {} {} {} {} {} {} {} {}", slot_bytes, open.catalog().fingerprint(),
+                     open.catalog().file_versions(), open.subset_hash(), open.substitutes_hash(),
+                     job.batch_size(), job.rank(), job.on_error(), job.timeout(),
+                     job.source().SerializeAsString());
 }
 
 BatchCache::BatchHash HashOf(const RequestRecord& request, std::span<const Sample> samples) {

@@ -108,6 +108,8 @@ Fds OpenJob::AttachJob(proto::AddJob& message) const {
     *message.mutable_open() = open_;
     message.set_batch_cache(true);
     fds.push_back(sharing_->segment());
+  } else if (open_.has_substitutes_hash()) {
+    message.mutable_open()->set_substitutes_hash(open_.substitutes_hash());
   }
   fds.insert(fds.end(), segments_.begin(), segments_.end());
   return fds;
@@ -149,13 +151,15 @@ std::string OpenJob::Name(BatchId batch, uint32_t row) const {
   } catch (const Error& error) {
     return error.what();
   }
+  if (samples[row].index == kNotANumber)
+    return fmt::format("row {} of {}", row, Name(batch, kNoRow));
   return fmt::format("sample {}", samples[row].index);
 }
 
 void OpenJob::Deliver(BatchId id, const Scheduler::Result& result) {
   const auto done = batches_.extract(id);
   const Batch& batch = done.mapped();
-  if (result.outcome == Outcome::kFailed) ++stats_.failed_batches;
+  if (result.outcome == Outcome::kFailed || result.raised) ++stats_.failed_batches;
   // A Python job reserves no memory ahead, so its use is estimated from its latest batch.
   if (!dataset_ && result.outcome == Outcome::kOk) {
     stats_.prefetch_bytes = result.bytes * budget_.prefetch();

@@ -76,6 +76,7 @@ void Scheduler::Record(Batch& batch, uint32_t first_row, Result result) {
   if (batch.result.outcome == Outcome::kCancelled) return;
   if (result.outcome == Outcome::kOk) {
     batch.result.bytes = result.bytes;
+    batch.result.raised = result.raised;
   } else if (first_row < batch.failed_row) {
     batch.failed_row = first_row;
     batch.result = {.outcome = Outcome::kFailed, .error = std::move(result.error)};

@@ -59,6 +59,7 @@ class Scheduler {
     Outcome outcome = Outcome::kOk;
     uint64_t bytes = 0;
     std::string error = {};
+    bool raised = false;  // The batch is a Python exception.
   };
   struct FinishedBatch {
     JobId job;

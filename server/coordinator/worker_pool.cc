@@ -224,8 +224,10 @@ void WorkerPool::Collect(WorkerId id) {
         const Duration busy(done.stats.busy_nanoseconds() & INT64_MAX);
         if (delegates_.contains(task->job)) delegates_[task->job]->AddStats(done.stats);
         process.held.pop_front();
-        scheduler_.Finish(id, {done.outcome, done.bytes, std::string(record->text<DoneRecord>())},
-                          busy);
+        scheduler_.Finish(
+            id,
+            {done.outcome, done.bytes, std::string(record->text<DoneRecord>()), done.raised != 0},
+            busy);
         process.served = true;
       }
     } while (!process.duplex.MaySleep());

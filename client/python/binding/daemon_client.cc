@@ -16,6 +16,7 @@
 #include "client/python/binding/rows.h"
 #include "common/base/fail.h"
 #include "common/base/json.h"
+#include "common/ipc/substitute_segment.h"
 
 namespace seedfeed {
 namespace {
@@ -64,10 +65,10 @@ class PyDaemonClient {
     return scan;
   }
 
-  nb::list OpenNative(const proto::Job& job, const ScanResult& scan) {
+  nb::list OpenNative(OpenRequest request) {
     BatchLayout layout;
     Blocking([&] {
-      client_->Open(MakeOpenRequest(job, scan));
+      client_->Open(std::move(request));
       layout = client_->layout();
     });
     layout_ = layout;
@@ -258,7 +259,13 @@ void BindDaemonClient(nb::module_& module) {
         }
         return classes;
       });
-  nb::class_<OpenRequest>(module, "OpenRequest").def_static("of_python", PythonRequest);
+  nb::class_<OpenRequest>(module, "OpenRequest")
+      .def_static("of_python", PythonRequest)
+      .def_static("of_source", [](const proto::Job& job,
+                                  const ScanResult& scan) { return MakeOpenRequest(job, scan); })
+      .def("limit_substitutes", [](OpenRequest& self, const SubstitutePool& pool) {
+        AttachSubstitutes(pool, self.open, self.fds);
+      });
   nb::class_<PyDaemonClient>(module, "DaemonClient", nb::is_weak_referenceable())
       .def(nb::init<const nb::bytes&, const nb::bytes&, uint32_t, uint64_t, double>())
       .def("scan", &PyDaemonClient::Scan)

@@ -89,13 +89,14 @@ class PySteps : public Steps {
 
 using PyPrefetcher = Prefetcher<nb::object>;
 
-nb::object NextBatch(PyPrefetcher& self, Progress& progress, nb::handle steps, nb::handle engine) {
+nb::object NextBatch(PyPrefetcher& self, Progress& progress, Progress::PassId pass,
+                     nb::handle steps, nb::handle engine, uint32_t sharers) {
   PyEngine called_engine(engine);
   PySteps called_steps(steps);
   Steps* listed = &called_steps;
   if (nb::isinstance<PlannedSteps>(steps)) listed = nb::inst_ptr<PlannedSteps>(steps);
-  const std::optional<PyPrefetcher::Taken> taken =
-      RaisingPythonsError([&] { return self.Next(progress, *listed, called_engine); });
+  const std::optional<PyPrefetcher::Taken> taken = RaisingPythonsError(
+      [&] { return self.Next(progress, pass, *listed, called_engine, sharers); });
   if (!taken) return nb::none();
   const Step& step = taken->request->step;
   return nb::make_tuple(taken->batch, AsTuple(step.at), step.number, step.after);
@@ -117,12 +118,18 @@ void BindPrefetcher(nb::module_& module) {
       .def("__len__", &Rows::size)
       .def_prop_ro("indices", [](Rows& self) { return AsBytes(self.header().indices()); })
       .def_prop_ro("valid", [](Rows& self) { return AsBytes(self.header().valid()); })
+      .def_prop_ro("objects", [](const Rows& self) { return AsBytes(std::span(self.objects())); })
       .def_prop_ro("replaced", &Rows::CountReplaced);
   nb::class_<PlannedSteps>(module, "PlannedSteps")
       .def(nb::init<Plan&, bool, bool>(), nb::keep_alive<1, 2>());
   nb::class_<PyPrefetcher>(module, "Prefetcher")
       .def(nb::init<>())
       .def("next", NextBatch)
+      .def("withdraw",
+           [](PyPrefetcher& self, nb::handle engine) {
+             PyEngine called(engine);
+             self.Withdraw(called);
+           })
       .def("clear", [](PyPrefetcher& self, nb::handle engine) {
         PyEngine called(engine);
         self.Clear(called);

@@ -1,16 +1,13 @@
 // Seeds the Mersenne Twisters of `random`, NumPy and torch (docs/stream.md, "Python datasets").
 //
 // The libraries' own seeding takes 10 µs for the three, and torch's keeps only 32 bits of the seed.
-// So these functions write each generator's state in place. _worker/seeding.py checks at import
-// that the layouts below are right.
-#include <nanobind/stl/optional.h>
-
+// So these functions write each generator's state in place. _worker/generators.py checks at
+// import that the layouts below are right.
 #include <array>
 #include <cstring>
 
 #include "client/python/binding/binding.h"
-#include "client/python/binding/gil.h"
-#include "common/stream/substitutes.h"
+#include "common/stream/random.h"
 
 namespace seedfeed {
 namespace {
@@ -63,28 +60,15 @@ void BindSeeding(nb::module_& module) {
     const std::array words{draws.Word(), draws.Word(), draws.Word(), draws.Word()};
     return nb::make_tuple(words[0], words[1], words[2], words[3]);
   });
-  module.def("load_substitute", [](uint64_t seed, uint64_t epoch, uint64_t index, uint64_t visit,
-                                   uint64_t samples, nb::handle try_load) {
-    return LoadSubstitute({seed, epoch, index, visit}, samples, [&](uint64_t candidate) {
-      return nb::cast<bool>(CallPython(try_load, candidate));
-    });
-  });
   module.def("fill_python", [](nb::handle generator, uint64_t word) {
     auto& twister = *reinterpret_cast<PythonTwister*>(generator.ptr());
     Fill(twister.state, word);
     twister.position = kWords;
   });
-  // fill_numpy returns the state's first word. numpy_used compares with it to tell whether anything
-  // has drawn from the generator since.
   module.def("fill_numpy", [](uintptr_t address, uint64_t word) {
     auto& twister = At<NumpyTwister>(address);
     Fill(twister.state, word);
     twister.position = kWords;
-    return twister.state[0];
-  });
-  module.def("numpy_used", [](uintptr_t address, int64_t first_word) {
-    const auto& twister = At<NumpyTwister>(address);
-    return twister.position != kWords || twister.state[0] != first_word;
   });
   module.def("fill_torch", [](uintptr_t address, uint64_t word) {
     auto& twister = At<TorchTwister>(address);

@@ -9,10 +9,12 @@
 
 #include "client/cpp/open_request.h"
 #include "client/python/binding/binding.h"
+#include "client/python/binding/gil.h"
 #include "common/base/job.h"
 #include "common/base/json.h"
 #include "common/stream/custom_plan.h"
 #include "common/stream/progress.h"
+#include "common/stream/substitutes.h"
 
 namespace seedfeed {
 namespace {
@@ -54,13 +56,22 @@ void BindJob(nb::module_& module) {
 void BindPlan(nb::module_& module) {
   nb::class_<Step>(module, "Step")
       .def_prop_ro("cursor", [](const Step& self) { return AsTuple(self.at); })
-      .def_prop_ro("samples", [](const Step& self) { return AsList(self.samples); });
+      .def_prop_ro("after", [](const Step& self) { return self.after; })
+      .def_prop_ro("samples", [](const Step& self) { return AsList(self.samples); })
+      .def_prop_rw(
+          "objects",
+          [](const Step& self) { return nb::bytes(self.objects.data(), self.objects.size()); },
+          [](Step& self, const nb::bytes& pickle) {
+            self.objects.assign(pickle.c_str(), pickle.size());
+          });
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<const proto::Job&, uint64_t>())
       .def_static("of_source", MakePlan)
+      .def("deal_in_blocks", &Plan::DealInBlocks)
       .def_prop_ro("length", &Plan::length)
       .def_prop_ro("steps", &Plan::steps)
-      .def_prop_ro("rows_in_epoch", &Plan::rows_in_epoch)
+      .def_prop_ro("count_indices", &Plan::count_indices)
+      .def("indices", &Plan::Indices)
       .def_prop_ro("global_batch", &Plan::global_batch)
       .def("position_of_step", &Plan::PositionOfStep)
       .def("has_step", &Plan::HasStep)
@@ -72,46 +83,96 @@ void BindPlan(nb::module_& module) {
       .def(
           "__init__",
           [](CustomPlan* self, const CursorTuple& start, uint64_t indices_before,
-             std::optional<uint32_t> batch_size, uint32_t rank, uint32_t world_size) {
-            new (self) CustomPlan(AsCursor(start), indices_before, batch_size, rank, world_size);
+             std::optional<uint32_t> batch_size, uint32_t rank, uint32_t world_size, bool deal,
+             bool in_blocks) {
+            new (self) CustomPlan(AsCursor(start), indices_before,
+                                  {batch_size, rank, world_size, deal, in_blocks});
           },
-          "start"_a, "indices_before"_a, "batch_size"_a.none(), "rank"_a, "world_size"_a)
-      .def("next", [](CustomPlan& self, const std::vector<uint64_t>& indices) {
-        return self.Next(indices);
+          "start"_a, "indices_before"_a, "batch_size"_a.none(), "rank"_a, "world_size"_a, "deal"_a,
+          "in_blocks"_a)
+      .def("next", [](CustomPlan& self, const std::vector<uint64_t>& indices,
+                      const std::vector<uint64_t>& batch_sizes) {
+        if (indices.empty()) throw nb::value_error("a step needs an index");
+        std::vector<uint64_t> rows;
+        Step step = self.Next(indices, batch_sizes, rows);
+        return std::pair(std::move(step), std::move(rows));
+      });
+  module.attr("NOT_A_NUMBER") = kNotANumber;
+}
+
+void BindSubstitutes(nb::module_& module) {
+  nb::class_<SubstitutePool>(module, "SubstitutePool")
+      .def(nb::init<>())
+      .def_static("of",
+                  [](const Vector<uint64_t>& indices) {
+                    return SubstitutePool::Of({indices.data(), indices.size()});
+                  })
+      .def_static("for_job", [](const proto::Job& job,
+                                uint64_t samples) { return SubstitutePool::For(job, samples); })
+      .def_prop_ro("empty", &SubstitutePool::empty)
+      .def("load", [](const SubstitutePool& self, uint64_t seed, uint64_t epoch, uint64_t index,
+                      uint64_t visit, uint64_t samples, nb::handle try_load) {
+        return self.Load({seed, epoch, index, visit}, samples, [&](uint64_t candidate) {
+          return nb::cast<bool>(CallPython(try_load, candidate));
+        });
       });
 }
 
+// In Python, an Origin is the tuple (group, awaited, again).
+Progress::Origin AsOrigin(const std::tuple<uint64_t, bool, bool>& origin) {
+  return {std::get<0>(origin), std::get<1>(origin), std::get<2>(origin)};
+}
+
 void BindProgress(nb::module_& module) {
-  nb::class_<Progress>(module, "Progress")
+  using OriginTuple = std::tuple<uint64_t, bool, bool>;
+  module.def("main_epoch", MainEpoch);
+  nb::class_<proto::State>(module, "Identity")
       .def(
           "__init__",
-          [](Progress* self, const proto::Job& job, uint64_t samples, std::string_view dataset,
-             std::optional<uint64_t> length, uint64_t seed, bool fixed_seed,
+          [](proto::State* self, const proto::Job& job, uint64_t samples, std::string_view dataset,
              const std::optional<std::pair<std::string, uint32_t>>& custom) {
-            proto::State identity = Identify(job, samples, dataset);
-            if (custom) {
-              identity.mutable_custom()->set_name(custom->first);
-              identity.mutable_custom()->set_world_size(custom->second);
-            }
-            new (self) Progress(identity, length, seed, fixed_seed,
-                                (custom ? custom->second : job.world_size()) > 1);
+            new (self) proto::State(Identify(job, samples, dataset));
+            if (!custom) return;
+            self->mutable_custom()->set_name(custom->first);
+            self->mutable_custom()->set_world_size(custom->second);
           },
-          "job"_a, "samples"_a, "dataset"_a, "length"_a.none(), "seed"_a, "fixed_seed"_a,
-          "custom"_a.none())
-      .def_prop_ro("cursor", [](const Progress& self) { return AsTuple(self.cursor()); })
-      .def_prop_ro("saved", [](const Progress& self) { return AsTuple(self.Saved()); })
-      .def_prop_ro("upcoming", [](const Progress& self) { return AsTuple(self.Upcoming()); })
-      .def_prop_ro("current_pass", &Progress::pass)
-      .def_prop_ro("running", &Progress::running)
-      .def("begin", &Progress::Begin)
-      .def("advance", &Progress::Advance)
-      .def("end_pass", &Progress::EndPass)
+          "job"_a, "samples"_a, "dataset"_a, "custom"_a.none());
+  nb::class_<Bookmark>(module, "Bookmark")
+      .def_prop_ro("cursor", [](const Bookmark& self) { return AsTuple(self.at); })
+      .def("json", &Bookmark::Json);
+  nb::class_<Progress>(module, "Progress")
+      .def(nb::init<proto::State, std::optional<uint64_t>, uint64_t, bool, bool>(), "identity"_a,
+           "length"_a.none(), "seed"_a, "fixed_seed"_a, "several_ranks"_a)
+      .def("copy", [](const Progress& self) { return self; })
+      .def("refit", &Progress::Refit, "identity"_a, "length"_a.none(), "several_ranks"_a)
+      .def_prop_rw("seed", &Progress::seed, &Progress::SetSeed)
+      .def("set_length", &Progress::SetLength, "length"_a.none())
       .def("set_epoch", &Progress::SetEpoch)
-      .def("restore", &Progress::Restore)
-      .def("take_over", &Progress::TakeOver)
-      .def("state", [](const Progress& self, uint64_t seed, uint64_t epoch, uint64_t position) {
-        return self.State({seed, epoch, position});
-      });
+      .def_prop_ro("saved", &Progress::Saved)
+      .def_prop_ro("followed", &Progress::followed)
+      .def_prop_ro("only_peeked", &Progress::only_peeked)
+      .def("upcoming",
+           [](const Progress& self, const OriginTuple& origin) {
+             return AsTuple(self.Upcoming(AsOrigin(origin)));
+           })
+      .def("begin",
+           [](Progress& self, const OriginTuple& origin) {
+             std::string warning;
+             const Progress::PassId id = self.Begin(AsOrigin(origin), warning);
+             return std::pair(id, warning);
+           })
+      .def("cursor_of",
+           [](const Progress& self, Progress::PassId id) {
+             const std::optional<Cursor> at = self.CursorOf(id);
+             return at ? std::optional(AsTuple(*at)) : std::nullopt;
+           })
+      .def("advance",
+           [](Progress& self, Progress::PassId id, uint64_t position) {
+             self.Advance(id, position);
+             return self.Saved();
+           })
+      .def("end", &Progress::End)
+      .def("restore", &Progress::Restore);
 }
 
 }  // namespace
@@ -119,6 +180,7 @@ void BindProgress(nb::module_& module) {
 void BindStream(nb::module_& module) {
   BindJob(module);
   BindPlan(module);
+  BindSubstitutes(module);
   BindProgress(module);
 }
 

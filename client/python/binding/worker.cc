@@ -10,6 +10,7 @@
 #include "common/base/fail.h"
 #include "common/base/limits.h"
 #include "common/ipc/process.h"
+#include "common/ipc/substitute_segment.h"
 #include "common/ipc/worker_link.h"
 #include "proto/worker.pb.h"
 
@@ -61,6 +62,10 @@ std::optional<ForkRequest> ReceiveForkRequest(Wire& wire) {
 
 class PyWorkerLink {
  public:
+  // These stand in the place of a row's number in a call of Working.
+  static constexpr int64_t kCollating = -1;
+  static constexpr int64_t kWholeBatch = -2;
+
   PyWorkerLink(const ForkRequest& request, const std::vector<int>& tripwires)
       : link_(request.fds), stack_(request.fds.back()) {
     link_.Working(kSettingUp);
@@ -80,12 +85,23 @@ class PyWorkerLink {
   nb::tuple Next() {
     link_.Working(kNoRow);
     const WorkerLink::Task task = OrDismissed([this] { return link_.Next(); });
+    job_ = task.job;
+    const std::string objects = link_.Objects();
+    objects_bytes_ = objects.empty() ? 0 : objects.size() + sizeof(uint64_t);
     return nb::make_tuple(task.record.seed, task.record.epoch, AsList(task.samples),
+                          nb::bytes(objects.data(), objects.size()),
                           FirstFieldOffset(task.record.batch_rows));
   }
 
+  const SubstitutePool& Substitutes() {
+    if (!job_->context) {
+      job_->context = std::make_shared<SubstitutePool>(ReadSubstitutes(job_->open, job_->segments));
+    }
+    return *static_cast<const SubstitutePool*>(job_->context.get());
+  }
+
   nb::ndarray<nb::numpy, uint8_t> Slot(uint64_t bytes, uint64_t prefetch) {
-    limits_.batch_bytes.Check("the size of a batch", bytes);
+    limits_.batch_bytes.Check("the size of a batch", bytes + objects_bytes_);
     limits_.prefetch_bytes.Check("the memory for prefetched batches", bytes * prefetch);
     auto* mapping = new Mapping(link_.Slot(bytes));
     const nb::capsule owner(mapping, [](void* it) noexcept { delete static_cast<Mapping*>(it); });
@@ -95,14 +111,14 @@ class PyWorkerLink {
 
   void Working(int64_t row) {
     if (link_.dismissed()) RaiseDismissed();
-    if (row < 0) link_.trace().Lap(kReadStage);
+    if (row == kCollating) link_.trace().Lap(kReadStage);
     link_.Working(row < 0 ? kNoRow : static_cast<uint32_t>(row));
   }
 
   void Succeed(const std::vector<uint64_t>& indices, uint64_t bytes) {
     std::byte* slot = link_.Slot(bytes).data();
     for (uint32_t row = 0; row < indices.size(); ++row) link_.RecordRow(slot, row, indices[row]);
-    link_.Succeed(bytes);
+    link_.Succeed(bytes, /*raised=*/indices.empty());
   }
 
   void Fail(std::string_view error) { link_.Fail(error); }
@@ -111,6 +127,9 @@ class PyWorkerLink {
   WorkerLink link_;
   SharedFd stack_;
   Limits limits_ = Limits::Read();
+  // These two belong to the task that Next returned last.
+  WorkerLink::AttachedJob* job_ = nullptr;
+  uint64_t objects_bytes_ = 0;
 };
 
 }  // namespace
@@ -120,6 +139,8 @@ void BindWorker(nb::module_& module) {
   module.attr("Dismissed") = dismissed_type;
   module.attr("STACK_SIGNAL") = kStackSignal;
   module.attr("FIRST_PASSED_FD") = kFirstPassedFd;
+  module.attr("COLLATING") = PyWorkerLink::kCollating;
+  module.attr("WHOLE_BATCH") = PyWorkerLink::kWholeBatch;
   module.def("die_with", DieWith);
   nb::class_<ForkRequest>(module, "ForkRequest")
       .def_ro("number", &ForkRequest::number)
@@ -138,6 +159,7 @@ void BindWorker(nb::module_& module) {
       .def_prop_ro("stack_fd", &PyWorkerLink::stack_fd)
       .def("dataset_fd", &PyWorkerLink::DatasetFd)
       .def("next", &PyWorkerLink::Next)
+      .def("substitutes", &PyWorkerLink::Substitutes, nb::rv_policy::reference)
       .def("slot", &PyWorkerLink::Slot)
       .def("working", &PyWorkerLink::Working)
       .def("succeed", &PyWorkerLink::Succeed)

@@ -181,3 +181,14 @@ def test_a_type_registered_with_torch_is_collated_its_way(monkeypatch):
 def test_what_cannot_be_collated_raises_what_torch_raises(workers, make, kind):
     with pytest.raises(kind, match="collating samples 0, 1"):
         list(sf.DataLoader(Made(2, lambda index: make(index + 1)), 2, num_workers=workers))
+
+
+def test_tensors_that_torch_cannot_unpickle_cross_from_a_worker():
+    from torchvision import tv_tensors
+
+    image = tv_tensors.Image(torch.arange(4).reshape(1, 2, 2).to(torch.uint16))
+    tensors = [image, torch.zeros(0, 4, dtype=torch.uint16)]
+    (batch,) = sf.DataLoader(tensors, 2, num_workers=1, collate_fn=list)
+    assert [(type(it), it.dtype, it.shape, it.tolist()) for it in batch] == [
+        (type(it), it.dtype, it.shape, it.tolist()) for it in tensors
+    ]

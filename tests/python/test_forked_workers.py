@@ -41,7 +41,7 @@ def test_settings_registries_and_log_handlers_reach_the_workers(tmp_path, monkey
 
     settings = types.ModuleType("a_settings_module")
     monkeypatch.setitem(sys.modules, settings.__name__, settings)
-    OmegaConf.register_new_resolver("twice", lambda value: 2 * value, replace=True)
+    OmegaConf.register_resolver("twice", lambda value: 2 * value, replace=True)
     log = logging.Logger("data")
     log.addHandler(handler := logging.FileHandler(tmp_path / "log", "w"))
 

@@ -82,22 +82,6 @@ def test_collate_fn_is_seeded_for_each_batch():
     assert draws(2) == draws(0)
 
 
-def test_getitems_is_used_only_where_there_is_no_getitem():
-    class Both(Made):
-        def __getitems__(self, indices):
-            raise AssertionError
-
-    class Only(torch.utils.data.Dataset):
-        def __len__(self):
-            return 6
-
-        def __getitems__(self, indices):
-            return [index + random.random() for index in indices]
-
-    expected = pull(sf.DataLoader(Both(6, lambda index: index + random.random()), 4, seed=0))
-    assert pull(sf.DataLoader(Only(), 3, seed=0)) == expected
-
-
 @pytest.mark.parametrize("persistent", [False, True])
 def test_each_epoch_sees_the_dataset_as_it_is_unless_workers_persist(tmp_path, persistent):
     def init(worker):

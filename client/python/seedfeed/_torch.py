@@ -8,7 +8,9 @@ HAVE_TORCH = find_spec("torch") is not None
 if TYPE_CHECKING or HAVE_TORCH:
     import torch
     from torch import Generator, Tensor
+    from torch.nn import Module
     from torch.utils.data import (
+        BatchSampler,
         DataLoader,
         Dataset,
         DistributedSampler,
@@ -16,11 +18,14 @@ if TYPE_CHECKING or HAVE_TORCH:
         RandomSampler,
         SequentialSampler,
         Subset,
+        TensorDataset,
         WeightedRandomSampler,
     )
 else:
     torch: Any = None
     _T = TypeVar("_T")
+
+    class BatchSampler: ...
 
     class DataLoader(Generic[_T]): ...
 
@@ -32,6 +37,8 @@ else:
 
     class IterableDataset: ...
 
+    class Module: ...
+
     class RandomSampler: ...
 
     class SequentialSampler: ...
@@ -40,20 +47,25 @@ else:
 
     class Tensor: ...
 
+    class TensorDataset: ...
+
     class WeightedRandomSampler: ...
 
 
 __all__ = [
     "HAVE_TORCH",
+    "BatchSampler",
     "DataLoader",
     "Dataset",
     "DistributedSampler",
     "Generator",
     "IterableDataset",
+    "Module",
     "RandomSampler",
     "SequentialSampler",
     "Subset",
     "Tensor",
+    "TensorDataset",
     "WeightedRandomSampler",
     "torch",
 ]

@@ -1,13 +1,14 @@
 """The engine of a Python dataset with num_workers=0."""
 
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from seedfeed import _core
 from seedfeed._torch import HAVE_TORCH, torch
-from seedfeed._worker.fetch import Fetcher, FetchSpec, annotated
+from seedfeed._worker.faults import from_signal_handler
+from seedfeed._worker.fetch import Fetcher, FetchSpec, Task, annotated
+from seedfeed._worker.seeding import borrowing
 
 
 class InlineEngine:
@@ -20,8 +21,12 @@ class InlineEngine:
     across_epochs = False
     needs_samples = True
 
-    def __init__(self, spec: FetchSpec) -> None:
+    def __init__(
+        self, spec: FetchSpec, substitutes: _core.SubstitutePool | None, failures: int
+    ) -> None:
         self._fetcher = Fetcher(spec, np.empty)
+        self._substitutes = substitutes
+        self.failures = failures  # The count of failed batches, which includes earlier epochs'.
 
     def depth(self) -> int:
         return 0
@@ -30,24 +35,34 @@ class InlineEngine:
         """Does nothing, since no batch is made ahead."""
 
     def take(self, request: _core.Request) -> tuple[Any, _core.Rows]:
-        step = request.step
-        seed, epoch, _ = step.cursor
-        with ExitStack() as borrowed:
-            for seeder in self._fetcher.seeders:
-                borrowed.enter_context(seeder.borrowed())
-            if HAVE_TORCH:
-                borrowed.enter_context(torch.enable_grad())  # A worker has gradients enabled.
-                if (threads := torch.get_num_threads()) != 1:
-                    borrowed.callback(torch.set_num_threads, threads)
-                    torch.set_num_threads(1)
-            try:
-                batch, indices = self._fetcher.fetch(seed, epoch, step.samples, lambda row: None)
-            except Exception as error:
-                noted = annotated(error, f"Raised while {self._fetcher.doing()}.")
-                if noted is error:
-                    raise
-                raise noted from error
-        return batch, _core.Rows(step, indices)
+        step, fetcher = request.step, self._fetcher
+        task = Task(*step.cursor[:2], step.samples, step.objects, self._substitutes)
+        made = fetcher.fetch_without_drawing(task) or borrowing(fetcher.seeders, self._fetch, task)
+        return made[0], _core.Rows(step, made[1])
+
+    def _fetch(self, task: Task) -> tuple[Any, list[int]]:
+        # A worker has one thread, and has gradients enabled.
+        threads = torch.get_num_threads() if HAVE_TORCH else 1
+        disabled = HAVE_TORCH and not torch.is_grad_enabled()
+        try:
+            if threads != 1:
+                torch.set_num_threads(1)
+            if disabled:
+                torch.set_grad_enabled(True)
+            return self._fetcher.fetch(task)
+        except Exception as error:
+            if from_signal_handler(error):
+                raise
+            self.failures += 1
+            noted = annotated(error, f"Raised while {self._fetcher.doing()}.")
+            if noted is error:
+                raise
+            raise noted from error
+        finally:
+            if threads != 1:
+                torch.set_num_threads(threads)
+            if disabled:
+                torch.set_grad_enabled(False)
 
     def drop(self, request: _core.Request) -> None:
         """Does nothing, since no batch is made ahead."""
@@ -58,6 +73,7 @@ class InlineEngine:
             "worker_pids": [],
             "worker_restarts": 0,
             "daemon_restarts": 0,
+            "failed_batches": self.failures,
             "worker_seconds": 0.0,
             "verdict": "all loading is done while the trainer waits; set num_workers to end that",
         }

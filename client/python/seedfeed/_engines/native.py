@@ -50,22 +50,18 @@ def _reader(
 class NativeEngine(DaemonEngine):
     across_epochs = True
 
-    def __init__(
-        self,
-        client: _core.DaemonClient,
-        job: _core.Job,
-        scan: _core.ScanResult,
-        batched: bool,
-        as_torch: bool,
-    ) -> None:
+    def __init__(self, client: _core.DaemonClient, batched: bool, as_torch: bool) -> None:
         super().__init__(client)
-        fields = client.open_native(job, scan)
+        self._batched = batched
+        self._as_torch = as_torch
+
+    def open(self, request: _core.OpenRequest) -> None:
+        fields = self._client.open_native(request)
         self._type = _batch_type(tuple(field[0] for field in fields))
         self._fields = [
-            (tuple(shape), *_reader(name, dtype, channels_last, as_torch))
+            (tuple(shape), *_reader(name, dtype, channels_last, self._as_torch))
             for name, dtype, shape, channels_last in fields
         ]
-        self._batched = batched
 
     def _read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
         values = []

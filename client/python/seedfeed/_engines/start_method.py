@@ -1,7 +1,6 @@
 """Decides whether a loader's workers are forks of the trainer or clean processes."""
 
 import multiprocessing
-import warnings
 from typing import Any
 
 from seedfeed._errors import ArgumentError
@@ -43,16 +42,21 @@ class StartMethod:
     def choose(self, context: Any) -> str:
         return SPAWN if self._fork_failed else requested(context) or self._of_run or FORK
 
-    def restore(self, saved: str | None, context: Any) -> None:
+    def to_save(self, context: Any) -> str | None:
+        method = self.choose(context)
+        return None if method == SPAWN_IF_POSSIBLE else method
+
+    def restore(self, saved: str | None, context: Any) -> list[str]:
+        """Takes up a state's method, and returns any warning."""
         asked = requested(context)
-        self._of_run = saved or SPAWN_IF_POSSIBLE
-        if asked and saved in (FORK, SPAWN) and saved != asked:
-            warnings.warn(
-                f"the checkpoint's workers were started by {saved!r}, but these are started by "
-                f"{asked!r}; samples that depend on the trainer's settings or on its hash seed "
-                "will differ",
-                stacklevel=4,
-            )
+        self._of_run = saved if saved in (FORK, SPAWN) else SPAWN_IF_POSSIBLE
+        if not asked or self._of_run in (asked, SPAWN_IF_POSSIBLE):
+            return []
+        return [
+            f"the checkpoint's workers were started by {saved!r}, but these are started by "
+            f"{asked!r}; samples that depend on the trainer's settings or on its hash seed will "
+            "differ"
+        ]
 
     def settle(self, method: str) -> None:
         """Records the method that a state from release 0.1 turned out to allow."""

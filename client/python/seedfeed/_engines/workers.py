@@ -34,7 +34,7 @@ class WorkerEngine(DaemonEngine):
     # The trainer may write to memory that it shares with its workers between any two epochs.
     across_epochs = False
 
-    _job: tuple[_core.Job, int]  # The job, and its number of samples.
+    _request: Callable[[int], _core.OpenRequest]  # It takes the id of the set of workers.
     _work: Work
     _workers_id: int
 
@@ -48,10 +48,10 @@ class WorkerEngine(DaemonEngine):
         self._next_check = 0.0
         self._end: Callable[[], Any] = lambda: None
 
-    def start(self, job: _core.Job, samples: int, work: Work, method: str) -> None:
+    def start(self, request: Callable[[int], _core.OpenRequest], work: Work, method: str) -> None:
         """Replaces the workers with new ones, which have the dataset as it is now."""
         self.dismiss()
-        self._job, self._work, self._pickled = (job, samples), work, None
+        self._request, self._work, self._pickled = request, work, None
         if method == SPAWN_IF_POSSIBLE:
             with suppress(_core.Error):
                 self._pickled = PickledDataset(template.pack(work))
@@ -59,6 +59,11 @@ class WorkerEngine(DaemonEngine):
         elif method == SPAWN:
             self._pickled = PickledDataset(template.pack(work))
         self._start_processes()
+
+    def reopen(self, request: Callable[[int], _core.OpenRequest]) -> None:
+        """Gives the workers another job on the same dataset."""
+        self._request = request
+        self._open()
 
     def dismiss(self) -> None:
         """Ends forked workers, which hold the trainer's files, locks and memory."""
@@ -86,9 +91,7 @@ class WorkerEngine(DaemonEngine):
         self._open()
 
     def _open(self) -> None:
-        request = _core.OpenRequest.of_python(
-            *self._job, self._work.setup.workers, self._workers_id
-        )
+        request = self._request(self._workers_id)
         if self._snapshots is not None:
             self._client.open_snapshot(request, self._snapshots.requests_fd)
             return

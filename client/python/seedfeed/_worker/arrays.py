@@ -12,14 +12,20 @@ def is_plain_array(value: Any) -> bool:
     return type(value) is np.ndarray and not value.dtype.hasobject and value.nbytes > 0
 
 
-def is_plain_tensor(value: Any) -> bool:
+def is_dense_tensor(value: Any) -> bool:
+    """Returns whether a value is a tensor that is wholly described by its bytes and attributes."""
     return (
-        type(value) is Tensor
+        isinstance(value, Tensor)
+        and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__
         and value.is_cpu
         and value.layout is torch.strided
         and not (value.is_quantized or value.is_nested or value.is_conj() or value.is_neg())
-        and value.numel() > 0
-        and not vars(value)
+    )
+
+
+def is_plain_tensor(value: Any) -> bool:
+    return (
+        type(value) is Tensor and is_dense_tensor(value) and value.numel() > 0 and not vars(value)
     )
 
 
@@ -49,3 +55,16 @@ def tensor_from(
     whole = torch.frombuffer(raw, dtype=dtype, count=len(raw) // dtype.itemsize)
     tensor = whole.as_strided(shape, strides, offset).detach()
     return tensor.requires_grad_() if requires_grad else tensor
+
+
+def subclass_from(
+    data: Any, kind: type[Tensor], attributes: dict[str, Any], requires_grad: bool
+) -> Tensor:
+    """`data` is a plain tensor, or else the shape and dtype of an empty one."""
+    plain = data if isinstance(data, Tensor) else torch.empty(data[0], dtype=data[1])
+    tensor = plain.as_subclass(kind)
+    vars(tensor).update(attributes)
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+REBUILDERS = (array_from, tensor_from, subclass_from)

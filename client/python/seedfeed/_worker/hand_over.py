@@ -23,7 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seedfeed import _core
-from seedfeed._torch import Tensor, torch
+from seedfeed._torch import HAVE_TORCH, Tensor, torch
 from seedfeed._worker import arrays
 from seedfeed._worker.fetch import annotated
 
@@ -78,8 +78,9 @@ class _Failure:
 
 
 _BY_NAME = frozenset(
-    map(id, (_known, _inherited, _exception, arrays.tensor_from, arrays.array_from, _Failure))
+    map(id, (_known, _inherited, _exception, _Failure, *arrays.REBUILDERS)),
 )
+_PICKLED_DTYPES = torch.storage._dtype_to_storage_type_map() if HAVE_TORCH else {}  # type: ignore[no-untyped-call]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -99,6 +100,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             )
         if arrays.is_plain_tensor(value):
             return self._tensor(value)
+        if arrays.is_dense_tensor(value) and value.dtype not in _PICKLED_DTYPES:
+            return self._rare_tensor(value)
         if (places := self._writer.places) is not None:
             if id(value) in places:
                 return _known, (places[id(value)],)
@@ -138,6 +141,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             0,
             requires_grad,
         )
+
+    def _rare_tensor(self, tensor: Tensor) -> Any:
+        """Reduces an empty tensor, or a subclass's, of a dtype that torch fails to unpickle."""
+        plain = tensor.detach().as_subclass(Tensor)
+        data = plain if plain.numel() else (tuple(plain.shape), plain.dtype)
+        return arrays.subclass_from, (data, type(tensor), vars(tensor), tensor.requires_grad)
 
 
 class SlotWriter:
@@ -200,21 +209,33 @@ class SlotWriter:
         )
         if not text.startswith("Traceback"):
             note = f"Raised in a Seedfeed worker while {doing}:\n{text}"
+        attributes = {name: it if _survives(it) else None for name, it in vars(error).items()}
         forms: list[Any] = [
             error,
-            _Rebuilt(type(error), error.args, vars(error)),
-            _Rebuilt(type(error), (str(error),), {}),
+            _Rebuilt(type(error), error.args, attributes),
+            _Rebuilt(type(error), (str(error),), attributes),
         ]
         for form in forms:
             try:
                 copy = pickle.loads(cloudpickle.dumps(form))
-                if type(copy) is type(error) and (form is forms[-1] or str(copy) == str(error)):
+                # The trainer will print the copy and look for attributes that it lacks.
+                getattr(copy, "__notes__", None)
+                same = str(copy) == str(error) or (form is forms[-1] and str(copy))
+                if type(copy) is type(error) and same:
                     self.begin(self._start)
                     return self.write(_Failure(form, note))
             except Exception:
                 continue
         self.begin(self._start)
         return self.write(_Failure(_core.Error(f"{type(error).__name__}: {error}"), note))
+
+
+def _survives(value: Any) -> bool:
+    try:
+        pickle.loads(cloudpickle.dumps(value))
+    except Exception:
+        return False
+    return True
 
 
 class _Rebuilt:

@@ -26,8 +26,8 @@ from numpy.typing import NDArray
 from seedfeed import _core
 from seedfeed._torch import HAVE_TORCH, torch
 from seedfeed._worker import arrays, collate
+from seedfeed._worker.generators import KINDS, global_generators
 from seedfeed._worker.search import find
-from seedfeed._worker.seeding import KINDS, global_generators
 
 _ALIGNMENT = 64
 _SMALLEST_SHARED = 256  # An array of fewer bytes stays in the pickle.

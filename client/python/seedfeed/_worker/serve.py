@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from seedfeed import _core
 from seedfeed._torch import HAVE_TORCH, Tensor, torch
 from seedfeed._worker import collate
-from seedfeed._worker.fetch import Fetcher, FetchSpec, WorkerInfo, set_worker_info
+from seedfeed._worker.fetch import Fetcher, FetchSpec, Task, WorkerInfo, set_worker_info
 from seedfeed._worker.hand_over import SlotWriter
 from seedfeed._worker.seeding import Seeder
 
@@ -59,17 +59,18 @@ class _Worker:
         set_worker_info(WorkerInfo(number, workers, own_seed, work.spec.dataset))
         if work.spec.worker_init_fn is not None:
             work.spec.worker_init_fn(number)
-        return Fetcher(work.spec, self._writer.allocate)
+        return Fetcher(work.spec, self._writer.allocate, self._link.working)
 
     def serve(self) -> NoReturn:
         link, writer, fetcher = self._link, self._writer, self._fetcher
         while True:
-            seed, epoch, samples, start = link.next()
+            seed, epoch, samples, objects, start = link.next()
             writer.begin(start)
             try:
                 if isinstance(fetcher, Exception):
                     raise fetcher.with_traceback(fetcher.__traceback__)
-                batch, indices = fetcher.fetch(seed, epoch, samples, link.working)
+                task = Task(seed, epoch, samples, objects, link.substitutes())
+                batch, indices = fetcher.fetch_without_drawing(task) or fetcher.fetch(task)
                 size = writer.write(batch)
                 del batch
             except Exception as error:

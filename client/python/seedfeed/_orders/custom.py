@@ -1,61 +1,73 @@
 """The order of a sampler or batch sampler that is not built in, and so runs in the trainer."""
 
-from collections.abc import Iterator, Sized
-from contextlib import contextmanager
+import copy
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from seedfeed import _core
-from seedfeed._errors import ArgumentError
-from seedfeed._orders.order import DatasetIdentity, LoaderOrder, OrderSpec
+from seedfeed._errors import ArgumentError, length_of
+from seedfeed._orders.order import Cursor, Order, OrderSpec
+from seedfeed._orders.own_state import decode, stateful_part
 from seedfeed._orders.sampler_steps import SamplerSteps
+from seedfeed._torch import BatchSampler, DataLoader, Dataset, Module, RandomSampler
+from seedfeed._worker.search import find
 
 
-class CustomOrder(LoaderOrder):
-    def __init__(self, spec: OrderSpec) -> None:
-        self._batch_size = None if spec.sampling.custom_batches else spec.job["batch_size"]
-        super().__init__(spec, spec.job)
-
-    def _fit(self, identity: DatasetIdentity) -> _core.Progress:
-        sampling = self.sampling
-        role = "batch sampler" if sampling.custom_batches else "sampler"
+class CustomOrder(Order):
+    def __init__(self, spec: OrderSpec, dataset: Any) -> None:
+        super().__init__(spec)
+        self._dataset = dataset
+        sampling = spec.sampling
+        role = "batch sampler" if spec.batching.size is None else "sampler"
         name = f"the {role} {type(sampling.custom).__name__}"  # Stored states hold this text.
-        return self._new_progress(identity, None, (name, sampling.world_size))
+        custom = name, 1 if sampling.deal else sampling.world_size
+        self.identity = _core.Identity(self.job, *spec.dataset[:2], custom)
+        self._stride = (spec.batching.size or 1) * (sampling.world_size if sampling.deal else 1)
 
-    def as_sampler(self, dataset: Any) -> Any:
-        return self.sampling.custom
-
-    def count_steps(self, batches: Sized) -> int:
-        return len(batches)
-
-    def begin_pass(self, across_epochs: bool, with_samples: bool) -> SamplerSteps:
-        """Ignores both arguments: these steps always list their samples, and end with the epoch."""
-        return self._steps_from(self.progress.cursor)
-
-    def finish_pass(self) -> None:
-        """Does nothing: the next pass starts the sampler again."""
+    def count_steps(self) -> int:
+        spare = 0 if self.spec.batching.drop_last else self._stride - 1
+        return (len(self.spec.sampling.custom) + spare) // self._stride
 
     def position_of(self, step: int) -> int:
-        return step * int(self._batch_size or 1)
+        return step * self._stride
 
-    @contextmanager
-    def step_out_of_turn(
-        self, cursor: tuple[int, int, int], with_samples: bool
-    ) -> Iterator[_core.Step]:
+    def step_at(self, cursor: Cursor, with_samples: bool, own_start: Any) -> _core.Step:
+        # Running a sampler moves the place that its own state records.
+        stateful = stateful_part(self.spec.sampling.custom) is not None
+        spec = (stateful and self._with_copy()) or self.spec
+        if own_start is not None and spec is not self.spec:
+            stateful_part(spec.sampling.custom).load_state_dict(decode(own_start))
+        steps = SamplerSteps(spec, cursor, {}).list_from(cursor, 1, due=True)
+        if not steps:
+            raise ArgumentError(f"there is no step at position {cursor[2]}")
+        return steps[0]
+
+    def steps(self, start: Cursor, notes: dict[str, Any] | None) -> SamplerSteps:
+        return SamplerSteps(self.spec, start, notes)
+
+    def substitutes(self, cursor: Cursor, notes: dict[str, Any]) -> NDArray[np.uint64] | None:
+        """Runs a copy of the sampler through the epoch. The result is empty if that cannot be."""
+        sampler, samples = self.spec.sampling.custom, self.spec.dataset.samples
+        inner = sampler.sampler if type(sampler) is BatchSampler else sampler
+        whole = type(inner) is RandomSampler and length_of(inner.data_source) == samples
+        if self.spec.job["on_error"] != "replace" or whole:
+            return None
+        given = np.zeros(samples, bool)
+        if spec := self._with_copy():
+            start = {name: notes[name] for name in notes.keys() & {"start"}}
+            SamplerSteps(spec, (*cursor[:2], 0), start).mark_indices(given)
+        return None if samples and given.all() else np.flatnonzero(given).astype(np.uint64)
+
+    def _with_copy(self) -> OrderSpec | None:
+        """Returns this order's spec with a copy of the sampler, if one can be made."""
+        sampling = self.spec.sampling
+        shared = [self._dataset, *find(sampling.custom, (Dataset, DataLoader, Module)).values()]
+        parts = sampling.custom, sampling.follows_epochs
         try:
-            steps = self._steps_from(cursor).list_from(cursor, 1, due=True)
-            if not steps:
-                raise ArgumentError(f"there is no step at position {cursor[2]}")
-            yield steps[0]
-        finally:
-            self._set_samplers_epoch(self.progress.saved[1])
-
-    def _steps_from(self, start: tuple[int, int, int]) -> SamplerSteps:
-        self._set_samplers_epoch(start[1])
-        drop_last = self._spec.job["drop_last"]
-        return SamplerSteps(
-            self.sampling, self.identity.samples, self._batch_size, drop_last, start
-        )
-
-    def _set_samplers_epoch(self, epoch: int) -> None:
-        if self._relay:
-            self._relay.set_sampler_only(epoch)
+            custom, follows = copy.deepcopy(parts, {id(it): it for it in shared})
+        except Exception:
+            return None
+        return self.spec._replace(sampling=replace(sampling, custom=custom, follows_epochs=follows))

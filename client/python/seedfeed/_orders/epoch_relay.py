@@ -8,7 +8,7 @@ from seedfeed._errors import ArgumentError, whole_number
 
 
 class _Listener(Protocol):
-    progress: _core.Progress
+    def hear_epoch(self, epoch: int) -> None: ...
 
 
 class EpochRelay:
@@ -17,6 +17,7 @@ class EpochRelay:
     def __init__(self, sampler: Any) -> None:
         self._sampler = sampler
         self.listeners: weakref.WeakSet[_Listener] = weakref.WeakSet()
+        self.told: int | None = None  # The epoch of the latest call to tell_sampler.
 
     @classmethod
     def of(cls, sampler: Any) -> "EpochRelay":
@@ -31,14 +32,17 @@ class EpochRelay:
         relay: EpochRelay = sampler.set_epoch
         return relay
 
-    def set_sampler_only(self, epoch: int, *args: Any, **kwargs: Any) -> Any:
+    def tell_sampler(self, epoch: int) -> None:
         """Calls the sampler's own set_epoch, without telling the listeners."""
-        return type(self._sampler).set_epoch(self._sampler, epoch, *args, **kwargs)
+        self.told = epoch
+        # A loader's view of its order follows the epoch of whichever sampler is running it.
+        if not hasattr(type(self._sampler), "_seedfeed_sampling"):
+            type(self._sampler).set_epoch(self._sampler, _core.main_epoch(epoch))
 
     def __call__(self, epoch: int, *args: Any, **kwargs: Any) -> Any:
-        for listener in self.listeners:
-            listener.progress.set_epoch(whole_number("epoch", epoch))
-        return self.set_sampler_only(epoch, *args, **kwargs)
+        for listener in list(self.listeners):
+            listener.hear_epoch(whole_number("epoch", epoch))
+        return type(self._sampler).set_epoch(self._sampler, epoch, *args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EpochRelay, (self._sampler,)  # A copy of the sampler has no listeners.

@@ -1,121 +1,225 @@
 """Runs a custom sampler for one epoch, and lists its batches as steps for the prefetcher."""
 
-import operator
-from collections.abc import Iterator
+import inspect
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from seedfeed import _core
-from seedfeed._errors import ArgumentError
-from seedfeed._orders.sampling import Sampling
-from seedfeed._worker.seeding import Seeder
+from seedfeed._errors import ArgumentError, length_of
+from seedfeed._orders import sampler_notes, views
+from seedfeed._orders.epoch_relay import EpochRelay
+from seedfeed._orders.indices import Tally, pickled
+from seedfeed._orders.order import Cursor, OrderSpec
+from seedfeed._orders.own_state import NotPlain, encode, stateful_part
+from seedfeed._orders.replay import Replay
+from seedfeed._orders.sampler_notes import Notes
+from seedfeed._worker.faults import from_signal_handler
+from seedfeed._worker.seeding import Seeder, borrowing
+
+_T = TypeVar("_T")
+
+# A batch's state has full notes until the trainer has taken this many more batches.
+_MARKS_KEPT = 256
+
+
+class _Mark(NamedTuple):
+    position: int
+    tally: Tally
+    items: list[Any]  # The step that ends at this position, if the sampler has a state of its own.
 
 
 class SamplerSteps:
     """The Python counterpart of PlannedSteps in client/cpp/steps.h.
 
     The sampler runs under generators that are seeded for the epoch, and the trainer's own are put
-    back afterwards. To start in mid-epoch, the sampler is run from its start and its first indices
-    are thrown away, so no sample is loaded.
+    back afterwards. `notes` is None unless the pass starts from a restored state.
     """
 
-    _listed_from: tuple[int, int, int]  # The cursor of the latest call to list_from.
-    _drawn: list[_core.Step]  # The steps that have been drawn, from that cursor on.
-
-    def __init__(
-        self,
-        sampling: Sampling,
-        samples: int,
-        batch_size: int | None,  # None for a batch sampler.
-        drop_last: bool,
-        start: tuple[int, int, int],
-    ) -> None:
-        self._sampling = sampling
-        self._samples = samples
-        self._batch_size = batch_size
-        self._drop_last = drop_last
+    def __init__(self, spec: OrderSpec, start: Cursor, notes: Notes | None) -> None:
+        self._spec = spec
+        self._start = start
+        self._restored_notes = notes
+        sampling = spec.sampling
+        follows = sampling.follows_epochs
+        self._relay = None if follows is None else EpochRelay.of(follows)
+        if self._relay:
+            self._relay.tell_sampler(start[1])
+        self._own = stateful_part(sampling.custom)
         self._seeder = Seeder(sampling.custom)
-        self._restart(start)
+        self._stride = (spec.batching.size or 1) * (sampling.world_size if sampling.deal else 1)
+        self._sizes = sampler_notes.sizes_of(sampling)
+        self._generators: list[Any] | None = None  # None means that they are to be seeded.
+        self._view_turns: dict[int, int] = {}
+        self._items = self._seeded(length_of, sampling.custom)
+        self._marks: deque[_Mark] = deque()
+        self.own_start = (notes or {}).get("start")
+        self._listed_from = start  # The cursor of the latest call to list_from.
+        self._drawn: list[_core.Step] = []  # The steps that have been drawn, from that cursor on.
+        self._error: Exception | None = None
+        self._exhausted = self._has_run = False
+        self._remaining: Iterator[_core.Step] | None = None  # None means that it must be started.
+        change = sampler_notes.changed_setting(notes or {}, sampling, self._items)
+        if change and not (notes or {}).get("ended"):
+            raise sampler_notes.refusal(change)
+        self._exhausted = change is not None
 
-    def list_from(self, cursor: tuple[int, int, int], count: int, due: bool) -> list[_core.Step]:
+    @property
+    def length(self) -> int | None:
+        """The position at which the epoch is expected to end."""
+        if self._exhausted and not self._has_run:
+            return self._start[2]
+        if self._items is None or not self._spec.batching.drop_last:
+            return self._items
+        return self._items - (self._items - self._start[2]) % self._stride
+
+    def list_from(self, cursor: Cursor, count: int, due: bool) -> list[_core.Step]:
         """Returns `count` steps from `cursor` on, or fewer if the sampler ends or fails first.
 
         A sampler's error is raised only when no step comes before it and it is `due`.
         """
-        # The cursor moves backwards only if several threads share an iterator.
-        if cursor < self._listed_from:
-            self._restart(cursor)
+        if cursor < self._listed_from:  # A forked child has lost its parent's prefetched steps.
+            self._drawn, self._remaining, self._error, self._exhausted = [], None, None, False
         self._listed_from = cursor
         # Steps are kept until a later call has passed them, in case this call is interrupted.
         self._drawn = [step for step in self._drawn if step.cursor >= cursor]
-        if len(self._drawn) < count:
+        if len(self._drawn) < count and not self._exhausted and not self._error:
+            if self._relay and self._relay.told != cursor[1]:  # Another pass has used the sampler.
+                self._relay.tell_sampler(cursor[1])
             self._draw(count)
         if due and not self._drawn and self._error:
             raise self._error
         return self._drawn
 
-    def _restart(self, start: tuple[int, int, int]) -> None:
-        self._listed_from = start
-        self._drawn = []
-        self._error: Exception | None = None
-        self._remaining: Iterator[_core.Step] | None = self._run_sampler(start)
-        with self._seeder.borrowed():
-            self._seeder.seed(*start[:2], 0, 0, _core.SAMPLER_KIND)
-            self._generator_states = self._seeder.save()
+    def ends_at(self, position: int) -> bool:
+        """Returns whether the step that ends at a position is the last. It may draw one more."""
+        if self._marks[-1].position <= position:
+            self.list_from((*self._start[:2], position), 1, due=False)
+        return self._exhausted and self._marks[-1].position <= position
+
+    def notes(self, position: int) -> Notes:
+        """Returns what a state at this position of the epoch should note about the sampler."""
+        if not self._has_run and position == self._start[2] and self._restored_notes:
+            return self._restored_notes
+        notes: Notes = {"sizes": self._sizes}
+        # The length of a sampler that has a state of its own may be the length of what is left.
+        if self._items is not None and self._own is None:
+            notes["length"] = self._items
+        if self.length is not None and position >= self.length:
+            notes["ended"] = True
+        rank = sampler_notes.own_rank(self._spec.sampling)
+        if self._own is not None:
+            notes |= {"start": self.own_start, "rank": rank}
+        if self._own is not None or rank is None:
+            notes |= self._seeded(self._notes_on_indices, position)
+        return notes
+
+    def mark_indices(self, given: NDArray[np.bool_]) -> None:
+        """Sets the flag of each index that the sampler yields. An endless sampler is cut short."""
+
+        def mark() -> None:
+            replay = Replay(self._spec, 0, self._restored_notes)
+            left = 16 * len(given) + 2**16
+            while left > 0 and (items := list(islice(replay.items, 256))):
+                numbers = np.array(replay.flatten(items)[1], np.uint64)
+                given[numbers[numbers < len(given)]] = True
+                left -= len(numbers)
+
+        try:
+            self._seeded(mark)
+        except Exception as error:  # The pass itself raises the sampler's error at its turn.
+            if from_signal_handler(error):
+                raise
+
+    def _notes_on_indices(self, position: int) -> Notes:
+        marks = list(self._marks)
+        notes: Notes = {"tally": list(it.tally) for it in marks if it.position == position}
+        if self._own is not None and notes and (self._remaining or self._exhausted):
+            notes["latest"] = sampler_notes.state_of(self._own)
+            pending = [item for it in marks if it.position > position for item in it.items]
+            with suppress(NotPlain):
+                if notes["latest"] is not None:
+                    notes |= {"pending": encode(pending), "exhausted": self._exhausted}
+        return notes
+
+    def _seeded(self, action: Callable[..., _T], *arguments: Any) -> _T:
+        """Runs an action under the sampler's generators, as the latest draw left them."""
+
+        def run() -> _T:
+            if self._generators is None:
+                self._view_turns = {}
+                self._seeder.seed(*self._start[:2], 0, 0, _core.SAMPLER_KIND)
+            else:
+                self._seeder.restore(self._generators)
+            with views.within_sampler(self._start[1], self._view_turns):
+                return action(*arguments)
+
+        return borrowing([self._seeder], run)
 
     def _draw(self, count: int) -> None:
         """Draws until `count` steps are held.
 
         They are drawn together, because swapping the generators in and out costs more than a draw.
         """
-        if self._remaining is None:
-            return
-        # An interrupt would leave the sampler and the saved generators out of step with each other.
-        # So the sampler counts as interrupted until both are safely stored.
+        # An interrupt leaves the sampler and its saved generators out of step with each other. So
+        # the sampler counts as one to be started again until both are safely stored.
         remaining, self._remaining = self._remaining, None
-        self._error = _core.Error("the sampler was interrupted; restore a state")
-        failure = None
-        with self._seeder.borrowed():
-            self._seeder.restore(self._generator_states)
+        if remaining is None:
+            position = self._drawn[-1].after if self._drawn else self._listed_from[2]
+            notes = self.notes(position) if self._has_run else self._restored_notes
+            remaining, self._generators = self._run_sampler(position, notes), None
+
+        def draw() -> None:
             try:
                 self._drawn.extend(islice(remaining, count - len(self._drawn)))
             except Exception as error:
-                failure = error
-            self._generator_states = self._seeder.save()
-            self._remaining = remaining if len(self._drawn) == count else None
-            self._error = failure
-
-    def _run_sampler(self, start: tuple[int, int, int]) -> Iterator[_core.Step]:
-        sampling, batch_size, position = self._sampling, self._batch_size, start[2]
-        items = iter(sampling.custom)
-        replayed = indices_before = 0
-        for item in islice(items, position):
-            replayed += 1
-            indices_before += len(list(item)) if batch_size is None else 1
-        if replayed < position:
-            raise _core.Error(
-                f"cannot go to position {position}: the sampler ends at {replayed} in this epoch"
-            )
-        plan = _core.CustomPlan(
-            start, indices_before, batch_size, sampling.rank, sampling.world_size
-        )
-        batches: Iterator[list[Any]] = iter(lambda: list(islice(items, batch_size)), [])
-        for batch in map(list, items) if batch_size is None else batches:
-            if not batch:
-                raise ArgumentError("the batch sampler gave an empty batch")
-            if self._drop_last and len(batch) != batch_size:
+                if from_signal_handler(error):
+                    raise
+                self._error = error
                 return
-            yield plan.next([self._checked(index) for index in batch])
+            self._generators = self._seeder.save()
+            self._exhausted = len(self._drawn) < count
+            self._remaining = remaining
 
-    def _checked(self, index: Any) -> int:
-        """Returns an index as a plain integer. A negative one counts from the dataset's end."""
-        try:
-            number = operator.index(index)
-        except TypeError:
-            raise ArgumentError(
-                f"the sampler gave {index!r:.80}, and indices that are not integers are not "
-                "supported; pass a sampler of lists as batch_sampler"
-            ) from None
-        if not -self._samples <= number < 2**63:
-            raise ArgumentError(f"the sampler gave {number}, in a dataset of {self._samples}")
-        return number + self._samples if number < 0 else number
+        self._seeded(draw)
+        while len(self._marks) > 2 * count + _MARKS_KEPT:
+            self._marks.popleft()
+
+    def _run_sampler(self, position: int, notes: Notes | None) -> Iterator[_core.Step]:
+        sampling, (size, drop_last), dataset, _ = self._spec
+        if self._has_run and inspect.isgenerator(sampling.custom):
+            raise _core.Error("the sampler was interrupted, and a generator cannot be run again")
+        self._has_run = True
+        replay = Replay(self._spec, position, notes)
+        self.own_start, tally = replay.start, replay.tally
+        self._marks = deque(it for it in self._marks if it.position <= position)
+        if not self._marks:
+            self._marks.append(_Mark(position, tally, []))
+        start = *self._start[:2], position
+        ranks = sampling.rank, sampling.world_size, sampling.deal, sampling.in_blocks
+        plan = _core.CustomPlan(start, tally.indices, size, *ranks)
+        while items := list(islice(replay.items, self._stride)):
+            if drop_last and len(items) < self._stride:
+                return
+            keys, numbers = replay.flatten(items)
+            step, rows = plan.next(numbers, [] if size else list(map(len, items)))
+            if _core.NOT_A_NUMBER in numbers:
+                if dataset.scan is not None:
+                    odd = keys[numbers.index(_core.NOT_A_NUMBER)]
+                    raise ArgumentError(
+                        f"the sampler gave {odd!r:.80}, which is not the number of any of this "
+                        f"native source's {dataset.samples} samples"
+                    )
+                plain = [
+                    key if it == _core.NOT_A_NUMBER else it
+                    for key, it in zip(keys, numbers, strict=True)
+                ]
+                step.objects = pickled([plain[row] for row in rows])
+            tally = tally.add(keys, numbers)
+            self._marks.append(_Mark(step.after, tally, [] if self._own is None else items))
+            yield step

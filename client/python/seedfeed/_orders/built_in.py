@@ -1,88 +1,59 @@
 """The orders that common/stream computes: sequential, shuffled, weighted, and a Mix's."""
 
-from collections.abc import Iterator, Sized
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 from seedfeed import _core
 from seedfeed._errors import ArgumentError
-from seedfeed._orders.order import DatasetIdentity, LoaderOrder, OrderSpec
-from seedfeed._orders.sampling import Sampling
-from seedfeed._orders.seed_check import SeedCheck
-from seedfeed._orders.views import SequentialView, ShuffledView
+from seedfeed._orders.order import Cursor, Order, OrderSpec
+
+_INDICES_AT_ONCE = 4096
 
 
-class BuiltInOrder(LoaderOrder):
+class BuiltInOrder(Order):
     def __init__(self, spec: OrderSpec) -> None:
-        sampling = spec.sampling
-        ranks = {"rank": sampling.rank, "world_size": sampling.world_size}
-        self._seed_check: SeedCheck | None = None
-        super().__init__(spec, {**spec.job, "sampler": sampling.spec, **ranks})
-
-    def _fit(self, identity: DatasetIdentity) -> _core.Progress:
-        if identity.scan is None:
-            self._plan = _core.Plan(self.job, identity.samples)
+        sampling, dataset = spec.sampling, spec.dataset
+        super().__init__(
+            spec, sampler=sampling.spec, rank=sampling.rank, world_size=sampling.world_size
+        )
+        if dataset.scan is None:
+            self._plan = _core.Plan(self.job, dataset.samples)
         else:
-            self._plan = _core.Plan.of_source(self.job, identity.scan)
-        self._lasting_steps: _core.PlannedSteps | None = None
-        return self._new_progress(identity, self._plan.length)
+            self._plan = _core.Plan.of_source(self.job, dataset.scan)
+        if sampling.in_blocks:
+            self._plan.deal_in_blocks()
+        self.identity = _core.Identity(self.job, dataset.samples, dataset.fingerprint, None)
+        self.length = self._plan.length
 
-    def job_json(self) -> str:
-        if self.identity.scan is None:
-            return super().job_json()
-        return self.job.json(self.progress.cursor[0])
-
-    def as_sampler(self, dataset: Any) -> Any:
-        view = SequentialView if "sequential" in self.sampling.spec else ShuffledView
-        return view(self, dataset)
-
-    def count_steps(self, batches: Sized) -> int:
-        if not self.progress.running:
-            self.refit()
+    def count_steps(self) -> int:
         return self._plan.steps
-
-    def begin_pass(self, across_epochs: bool, with_samples: bool) -> _core.PlannedSteps:
-        sampling = self.sampling
-        if sampling.world_size > 1:
-            self._seed_check = self._seed_check or SeedCheck(
-                self.identity[:2], sampling.rank, sampling.world_size
-            )
-            self._seed_check.look(self.progress.cursor[0])
-        steps = self._lasting_steps or _core.PlannedSteps(self._plan, across_epochs, with_samples)
-        self._lasting_steps = steps if across_epochs else None
-        return steps
-
-    def finish_pass(self) -> None:
-        if self._seed_check:
-            self._seed_check.look(self.progress.cursor[0])
 
     def position_of(self, step: int) -> int:
         return self._plan.position_of_step(step)
 
-    @contextmanager
-    def step_out_of_turn(
-        self, cursor: tuple[int, int, int], with_samples: bool
-    ) -> Iterator[_core.Step]:
+    def step_at(self, cursor: Cursor, with_samples: bool, own_start: Any) -> _core.Step:
         plan, position = self._plan, cursor[2]
         if not plan.has_step(position):
             raise ArgumentError(
                 f"there is no step at position {position}: an epoch has {plan.steps} steps "
                 f"of {plan.global_batch} samples"
             )
-        yield plan.step_at(cursor, with_samples)
+        return plan.step_at(cursor, with_samples)
 
-    # The remaining methods serve the views in views.py.
+    def substitutes(self, cursor: Cursor, notes: dict[str, Any]) -> None:
+        """Returns nothing, since the job's weights say which samples the order can give."""
 
-    def indices(self) -> Iterator[int]:
-        plan, (seed, epoch, _) = self._plan, self.progress.saved
-        for step in range(plan.steps):
-            cursor = seed, epoch, plan.position_of_step(step)
-            for index, _visit in plan.step_at(cursor, True).samples:
-                yield index
+    def ends_at(self, position: int) -> bool:
+        return not self._plan.has_step(position)
+
+    def steps(self, across_epochs: bool, with_samples: bool) -> _core.PlannedSteps:
+        """The arguments are the engine's `across_epochs` and `needs_samples`."""
+        return _core.PlannedSteps(self._plan, across_epochs, with_samples)
+
+    def indices(self, seed: int, epoch: int) -> Iterator[int]:
+        """Yields this rank's indices, with those that drop_last leaves out."""
+        for first in range(0, self.count_indices(), _INDICES_AT_ONCE):
+            yield from self._plan.indices(seed, epoch, first, _INDICES_AT_ONCE)
 
     def count_indices(self) -> int:
-        return self._plan.rows_in_epoch
-
-    def seeded_sampling(self) -> Sampling:
-        return replace(self.sampling, seed=self.progress.cursor[0])
+        return self._plan.count_indices

@@ -40,5 +40,5 @@ class SeedCheck:
                     f"the ranks disagree on the seed: {store.get(complaint).decode()}. Shuffled, "
                     "they will overlap and miss samples. Give every rank the same seed; each "
                     "sample is still augmented in its own way",
-                    stacklevel=5,  # This points at the user's loop.
+                    stacklevel=7,  # This points at the user's loop.
                 )

@@ -1,0 +1,86 @@
+"""Describes a dataset as it is now, cheaply enough to do so at the start of each epoch."""
+
+import hashlib
+import sys
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from seedfeed._errors import length_of
+from seedfeed._orders.order import DatasetIdentity
+from seedfeed._torch import Subset
+from seedfeed.sources import Source, find_source
+
+_ROWS_SAMPLED = 16
+
+
+def _digest(data: Any) -> str:
+    return hashlib.blake2b(data, digest_size=8).hexdigest()
+
+
+def _of_indices(indices: Any) -> str:
+    if isinstance(indices, range):
+        indices = np.arange(indices.start, indices.stop, indices.step)
+    with suppress(TypeError, ValueError, RuntimeError):
+        return _digest(np.asarray(indices).astype(np.int64, casting="same_kind").tobytes())
+    return str(length_of(indices))  # They are not numbers.
+
+
+def _of_table(dataset: Any) -> str:
+    """Describes a Hugging Face Dataset by its order and a few rows.
+
+    Its own fingerprint would not do, since that is random if a transform cannot be pickled.
+    """
+    order = None if dataset._indices is None else dataset._indices.column(0).to_numpy()
+    rows = np.linspace(0, len(dataset) - 1, min(len(dataset), _ROWS_SAMPLED)).astype(int)
+    sampled = [
+        dataset.data.slice(int(row), 1).table.to_pylist()
+        for row in (rows if order is None else order[rows])
+    ]
+    return _digest(ascii((sampled, order is not None and _of_indices(order))).encode())
+
+
+class Identifier:
+    """Refers to no process, since a loader's run keeps it."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+        # For each depth in the dataset, this has what was last seen there and its digest.
+        self._seen: dict[int, tuple[Any, str]] = {}
+        self._native: DatasetIdentity | None = None
+
+    def __call__(self) -> DatasetIdentity:
+        dataset, digests = self._dataset, list[str]()
+        while isinstance(dataset, Subset) and hasattr(dataset, "indices"):
+            digests.append(self._of_subset(len(digests), dataset.indices))
+            dataset = dataset.dataset
+        if isinstance(dataset, getattr(sys.modules.get("datasets.arrow_dataset"), "Dataset", ())):
+            if self._seen.get(-1, (None,))[0] != dataset._fingerprint:
+                self._seen[-1] = dataset._fingerprint, _of_table(dataset)
+            digests.append(self._seen[-1][1])
+        contents = "-".join(digests)
+        if isinstance(dataset, Source) and (native := self._of_source(contents)):
+            return native
+        method = getattr(self._dataset, "fingerprint", None)
+        fingerprint = ascii(str(method())) if callable(method) else ""
+        return DatasetIdentity(length_of(self._dataset) or 0, fingerprint, contents)
+
+    def _of_subset(self, depth: int, indices: Any) -> str:
+        if type(indices) is not list:
+            return _of_indices(indices)
+        # Comparing two lists is many times quicker than converting one to an array.
+        with suppress(KeyError, ValueError, RuntimeError):
+            if self._seen[depth][0] == indices:
+                return self._seen[depth][1]
+        self._seen[depth] = indices[:], _of_indices(indices)
+        return self._seen[depth][1]
+
+    def _of_source(self, contents: str) -> DatasetIdentity | None:
+        if self._native is None or self._native.contents != contents:
+            source, subset = find_source(self._dataset)
+            if source is None:
+                return None
+            samples, scan = len(source if subset is None else subset), source._scan
+            self._native = DatasetIdentity(samples, scan.fingerprint, contents, scan, subset)
+        return self._native

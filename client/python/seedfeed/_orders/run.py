@@ -1,0 +1,245 @@
+"""A loader's run: its place, its order as last read, and the states that record them."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from seedfeed import _core
+from seedfeed._errors import length_of, whole_number
+from seedfeed._orders import lightning, sampler_notes, state
+from seedfeed._orders.built_in import BuiltInOrder
+from seedfeed._orders.custom import CustomOrder
+from seedfeed._orders.epoch_relay import EpochRelay
+from seedfeed._orders.order import Batching, Cursor, DatasetIdentity, Order, OrderSpec
+from seedfeed._orders.own_state import decode, stateful_part
+from seedfeed._orders.sampler_notes import Notes
+from seedfeed._orders.sampler_steps import SamplerSteps
+from seedfeed._orders.sampling import SamplerArguments, Sampling, choose_seed, recognise
+from seedfeed._orders.seed_check import SeedCheck
+
+
+class Record(NamedTuple):
+    """What a state needs to know about the pass that it was saved in."""
+
+    order: Order
+    steps: SamplerSteps | None
+
+
+class Run:
+    """Holds no process, so a sampler that refers to it does not keep a daemon alive.
+
+    `identify` describes the dataset as it is at the time, and `job` has the job's fixed fields.
+    """
+
+    order: Order
+    progress: _core.Progress
+
+    def __init__(
+        self,
+        dataset: Any,
+        identify: Callable[[], DatasetIdentity],
+        given: SamplerArguments,
+        job: dict[str, Any],
+    ) -> None:
+        self._dataset = dataset
+        self._identify = identify
+        self._given = given
+        self._job = job
+        self._viewed: BuiltInOrder | None = None
+        self._endless = False  # Whether a wrapper goes round the loader's own order for ever.
+        self._was_restored = False
+        self._restored: tuple[Cursor, Notes] | None = None  # It is kept until a pass begins.
+        self._seed_check: SeedCheck | None = None
+        self.has_chosen = False  # Whether set_epoch has been called since a pass began.
+        self._chosen: int | None = None  # The epoch of the latest call to set_epoch.
+        self._ran_after_chosen = False  # Whether the next epoch has been run with no such call.
+
+    def start(self, sampling: Sampling, batching: Batching, seed: int, fixed_seed: bool) -> None:
+        """With `fixed_seed` the user gave the seed, and a state that has another is refused."""
+        self._fixed_seed, self._sampler_seed = fixed_seed, sampling.seed
+        self.order = order = self._order_for(sampling, batching, None)
+        several_ranks = sampling.world_size > 1
+        self.progress = _core.Progress(
+            order.identity, order.length, seed, fixed_seed, several_ranks
+        )
+        if isinstance(epoch := getattr(sampling.follows_epochs, "epoch", None), int):
+            self.progress.set_epoch(max(epoch, 0))
+
+    @property
+    def samples(self) -> int | None:
+        return length_of(self._dataset)
+
+    def refit(self, sampling: Sampling, batching: Batching, wrapped: bool) -> None:
+        """Takes up any change in the samplers or the dataset, and keeps the place."""
+        order = self._order_for(sampling, batching, self.order)
+        if order is not self.order:
+            self.progress.refit(order.identity, order.length, sampling.world_size > 1)
+            self.order = order
+        custom = sampling.custom
+        self._endless = wrapped and custom is not None and not hasattr(custom, "__len__")
+        if sampling.seed is not None and sampling.seed != self._sampler_seed:
+            if not self._fixed_seed:
+                self.progress.seed = choose_seed(None, sampling, None)
+            elif custom is None:
+                warnings.warn("the sampler's new seed has no effect beside seed=", stacklevel=2)
+            self._sampler_seed = sampling.seed
+
+    def _order_for(self, sampling: Sampling, batching: Batching, previous: Any) -> Any:
+        spec = OrderSpec(sampling, batching, self._identify(), self._job)
+        if previous is not None and spec.same_as(previous.spec):
+            return previous
+        if sampling.follows_epochs is not None:
+            EpochRelay.of(sampling.follows_epochs).listeners.add(self)
+        return BuiltInOrder(spec) if sampling.custom is None else CustomOrder(spec, self._dataset)
+
+    def adopt_seed(self, seed: int) -> None:
+        """Takes another run's seed, unless the user has given one."""
+        if not self._fixed_seed and self._sampler_seed is None:
+            self.progress.seed = seed
+
+    def set_epoch(self, epoch: int) -> None:
+        self.hear_epoch(epoch, relay=True)
+        self.progress.set_epoch(int(epoch))
+
+    def hear_epoch(self, epoch: int, relay: bool = False) -> None:
+        """Follows a sampler's set_epoch. With `relay`, the user's sampler has yet to be told."""
+        epoch = whole_number("epoch", epoch)
+        sampler = self.order.spec.sampling.follows_epochs
+        if relay and sampler is not None and not hasattr(type(sampler), "_seedfeed_sampling"):
+            EpochRelay.of(sampler)(epoch)
+            return
+        # An endless pass counts its own epochs, and Fabric's count knows nothing of a restore.
+        if (self._endless and self.progress.saved.cursor[2] > 0) or (
+            self._was_restored and lightning.fabric_sets_epoch()
+        ):
+            return
+        if self._ran_after_chosen and self._chosen == epoch - 1:
+            warnings.warn(
+                f"set_epoch({epoch}) repeats that epoch's batches, since an extra iteration of the "
+                "loader has already used it; leave set_epoch out, or call it before every iteration "
+                "with a new number",
+                stacklevel=3,
+            )
+        self._chosen, self._ran_after_chosen, self.has_chosen = epoch, False, True
+        self.progress.set_epoch(epoch)
+
+    def note_begun(self, record: Record) -> None:
+        """Called when a pass has begun."""
+        self._restored, self.has_chosen = None, False
+        if record.steps is not None:
+            self.progress.set_length(record.steps.length)
+        self._look_at_seeds()
+
+    def note_epoch_run(self, epoch: int) -> None:
+        """Called when a pass has turned out to be more than a peek."""
+        self._ran_after_chosen |= self._chosen == epoch - 1
+
+    def _look_at_seeds(self) -> None:
+        sampling, _, dataset, _ = self.order.spec
+        if sampling.world_size > 1 and (sampling.custom is None or sampling.deal):
+            self._seed_check = self._seed_check or SeedCheck(
+                dataset[:2], sampling.rank, sampling.world_size
+            )
+            self._seed_check.look(self.progress.seed)
+
+    def note_finished(self) -> None:
+        """Called when a pass has reached the end of its epoch."""
+        self._look_at_seeds()
+
+    def notes_for(self, cursor: Cursor) -> Notes | None:
+        """Returns a restored state's notes for a pass from `cursor`, or None if there is no state."""
+        if self._restored is None:
+            return None
+        return self._restored[1] if self._restored[0] == cursor else {}
+
+    @property
+    def is_restored(self) -> bool:
+        """Whether a state has been restored and no pass has begun since."""
+        return self._restored is not None
+
+    @property
+    def restored_epoch(self) -> int | None:
+        return self._restored and _core.main_epoch(self._restored[0][1])
+
+    def state(
+        self, bookmark: _core.Bookmark, record: Record | None, start_method: str | None
+    ) -> dict[str, Any]:
+        """`record` is that of the pass in which the bookmark lies, if it lies in one."""
+        _, epoch, position = cursor = bookmark.cursor
+        order = record.order if record and position else self.order
+        notes = self.notes_for(cursor) or {}
+        stateful = stateful_part(order.spec.sampling.custom)
+        if record and record.steps and position:
+            notes = {**record.steps.notes(position), "at": [epoch, position]}
+        elif stateful is not None and not position:
+            notes = {"latest": sampler_notes.state_of(stateful)}
+        contents = order.spec.dataset.contents if order.spec.dataset.scan is None else ""
+        own = {"start_method": start_method, "contents": contents, "sampler": notes}
+        return state.with_details(bookmark.json(), own)
+
+    def restore(
+        self, saved: Mapping[str, Any] | str, reading: tuple[Sampling, Batching, bool]
+    ) -> tuple[dict[str, Any], list[str]]:
+        """Returns the state's Python details, and warnings. If it raises, nothing has changed."""
+        text, own = state.without_details(saved)
+        before = dict(vars(self))
+        # Passes that are running keep the old Progress, and so do the caller's references to it.
+        self.progress = self.progress.copy()
+        try:
+            self.progress.set_epoch(2**48)  # An earlier restore's position no longer binds.
+            self.refit(*reading)
+            said = [self.progress.restore(text)]
+            cursor = self.progress.saved.cursor
+            self._restored = cursor, self._restore_sampler(cursor, own.get("sampler", {}))
+        except BaseException:
+            vars(self).update(before)
+            raise
+        self._was_restored, self._chosen = True, None
+        if own.get("contents", contents := self.order.spec.dataset.contents) != contents:
+            said.append(
+                "the dataset's rows, or their order, have changed since the checkpoint: the "
+                "loader goes on from the same position, so samples may be skipped or repeated"
+            )
+        return own, [warning for warning in said if warning]
+
+    def _restore_sampler(self, cursor: Cursor, notes: Notes) -> Notes:
+        if not isinstance(self.order, CustomOrder):
+            return {}
+        if notes.get("at", [*cursor[1:]]) != [*cursor[1:]]:  # The user has edited the place.
+            notes = {}
+        if cursor[2]:
+            self.progress.set_length(self.order.steps(cursor, notes).length)
+        sampling = self.order.spec.sampling
+        stateful, rank = stateful_part(sampling.custom), sampler_notes.own_rank(sampling)
+        own = notes.get("start" if cursor[2] and not notes.get("ended") else "latest")
+        if stateful is not None and own is not None and notes.get("rank", rank) == rank:
+            stateful.load_state_dict(decode(own))
+        return notes
+
+    # The remaining methods serve the view in views.py.
+
+    def _given_order(self) -> BuiltInOrder | None:
+        sampling = recognise(self.samples, self._given)
+        if sampling.custom is not None:
+            return None
+        order: BuiltInOrder = self._order_for(sampling, Batching(1, False), self._viewed)
+        self._viewed = order
+        return order
+
+    def indices(self, epoch: int | None) -> Iterator[Any]:
+        seed, saved_epoch, _ = self.progress.saved.cursor
+        epoch = saved_epoch if epoch is None else epoch
+        if order := self._given_order():
+            return order.indices(seed, epoch)
+        if (follows := recognise(self.samples, self._given).follows_epochs) is not None:
+            EpochRelay.of(follows).tell_sampler(epoch)
+        return iter(self._given.sampler)
+
+    def count_indices(self) -> int:
+        order = self._given_order()
+        return order.count_indices() if order else len(self._given.sampler)
+
+    def seeded_sampling(self) -> Sampling | None:
+        sampling = recognise(self.samples, self._given)
+        return replace(sampling, seed=self.progress.seed) if sampling.custom is None else None

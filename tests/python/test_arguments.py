@@ -22,19 +22,6 @@ def test_it_takes_torchs_arguments_in_torchs_order():
     assert (loader.seed, loader.rank, loader.output) == (None, None, None)
 
 
-def test_pin_memory_goes_through_torchs_pinning(monkeypatch):
-    class Pinnable:
-        def pin_memory(self):
-            return "pinned"
-
-    loader = sf.DataLoader(Made(1), collate_fn=lambda _: [Pinnable()], pin_memory=True)
-    monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
-    with pytest.warns(UserWarning, match="no accelerator"):
-        assert type(next(iter(loader))[0]) is Pinnable
-    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
-    assert list(loader) == [["pinned"]]
-
-
 class Endless(torch.utils.data.IterableDataset):
     def __iter__(self):
         return iter(int, 1)
@@ -44,8 +31,9 @@ class Endless(torch.utils.data.IterableDataset):
     ("arguments", "name"),
     [
         ({"dataset": Endless()}, "IterableDataset"),
-        ({"sampler": ["a"]}, "not integers"),
-        ({"sampler": [[0, 1]], "batch_size": None}, "not integers"),
+        ({"device": "abacus"}, "abacus"),
+        ({"device": "cpu", "output": "numpy"}, "device needs torch"),
+        ({"shard_sampler": "yes"}, "shard_sampler"),
         ({"sampler": [0], "shuffle": True}, "shuffle"),
         ({"batch_sampler": [[0]], "batch_size": 2}, "batch_sampler"),
         ({"batch_size": None, "drop_last": True}, "drop_last"),

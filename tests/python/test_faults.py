@@ -134,8 +134,9 @@ def test_a_stopped_template_is_replaced_at_the_timeout():
 def test_a_sample_that_always_kills_is_named_after_three_tries(crash, cause):
     dataset = Made(8, lambda index: crash() if index == 5 else index)
     loader, seen = sf.DataLoader(dataset, 2, num_workers=2, on_error="replace"), []
+    batches = iter(loader)
     with pytest.raises(sf.Error, match=f"3 tries.*{cause}"):
-        seen.extend(batch.tolist() for batch in loader)
+        seen.extend(batch.tolist() for batch in batches)
     assert seen == [[0, 1], [2, 3]]
     assert eventually(lambda: len(loader.stats()["worker_pids"]) == 2)
     assert loader.stats()["worker_restarts"] == 3
@@ -224,11 +225,11 @@ def test_a_trainer_may_fork_run_subprocesses_and_keep_thousands_of_batches(sourc
                 subprocess.run("true", check=True)
                 if (child := os.fork()) == 0:
                     try:
-                        loader.get_batch(0, 0)
-                    except sf.Error:
+                        same = rows_of(loader.get_batch(0, 0)) == rows_of(kept[0])
                         loader.close()
-                        os._exit(0)
-                    os._exit(1)
+                        os._exit(not same)
+                    finally:
+                        os._exit(1)
                 assert os.waitpid(child, 0)[1] == 0
     assert len(os.listdir("/proc/self/fd")) <= descriptors
     assert [rows_of(batch)[0] for batch in kept] == pull(

@@ -97,6 +97,7 @@ def test_a_trainer_may_exit_while_its_threads_are_in_a_dataset_or_a_sampler(tmp_
         """
         import threading, time, seedfeed as sf
 
+        sf._worker.seeding._PATIENCE = 0.1  # Each thread takes the generators from the one before.
         inside = threading.Semaphore(0)
 
         def linger():

@@ -123,7 +123,8 @@ def test_the_epoch_rules(source):
     assert (loader.epoch, loader.batch_info.step) == (0, 0)
     for _ in loader:
         last = loader.state_dict()
-    assert (list(older), loader.batch_info.epoch, loader.epoch) == ([], 1, 2)
+    assert (loader.batch_info.epoch, loader.epoch) == (1, 2)
+    assert (len(list(older)), loader.batch_info.epoch, loader.epoch) == (2, 0, 2)
     next(unused)
     assert loader.batch_info.epoch == 2
 

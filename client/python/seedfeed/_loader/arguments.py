@@ -39,6 +39,8 @@ class Arguments(Protocol):
     cache: int | str | None
     on_error: str
     reconnect_timeout: float
+    _given_device: Any
+    _deals_in_blocks: bool
 
     @property
     def multiprocessing_context(self) -> Any: ...
@@ -108,6 +110,10 @@ def check_settings(arguments: Arguments) -> None:
     refuse_if(
         arguments.pin_memory and (arguments.output == "numpy" or not HAVE_TORCH),
         "pin_memory needs torch output",
+    )
+    refuse_if(
+        arguments._given_device is not None and (arguments.output == "numpy" or not HAVE_TORCH),
+        "device needs torch output",
     )
     refuse_if(
         arguments.pin_memory

@@ -2,9 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +13,8 @@ from seedfeed._engines.inline import InlineEngine
 from seedfeed._engines.native import NativeEngine
 from seedfeed._engines.start_method import StartMethod
 from seedfeed._engines.workers import WorkerEngine
-from seedfeed._errors import length_of
 from seedfeed._loader.arguments import Arguments, cache_bytes, check_settings, refuse_if
-from seedfeed._orders.order import DatasetIdentity, LoaderOrder
+from seedfeed._orders.order import Order
 from seedfeed._torch import HAVE_TORCH
 from seedfeed._worker import collate
 from seedfeed._worker.fetch import FetchSpec
@@ -25,18 +22,36 @@ from seedfeed._worker.serve import Setup, Work
 from seedfeed.sources import Source, find_source
 
 
+class Purpose(NamedTuple):
+    """What an engine is opened for."""
+
+    order: Order
+    substitutes: NDArray[np.uint64] | None  # It is None if the order's job says which they are.
+
+    def same_as(self, other: "Purpose") -> bool:
+        return self.order is other.order and np.array_equal(self.substitutes, other.substitutes)  # type: ignore[arg-type]
+
+    def pool(self) -> _core.SubstitutePool:
+        if self.substitutes is not None:
+            return _core.SubstitutePool.of(self.substitutes)
+        return _core.SubstitutePool.for_job(self.order.job, self.order.spec.dataset.samples)
+
+    def limited(self, request: _core.OpenRequest) -> _core.OpenRequest:
+        if self.substitutes is not None:
+            request.limit_substitutes(self.pool())
+        return request
+
+
 class Backend(ABC):
-    """Checks the arguments for one kind of dataset, describes its job, and owns its engine."""
+    """Checks the arguments for one kind of dataset, describes its job, and opens its engines."""
 
     default_workers: int
-    subset: NDArray[np.uint64] | None = None
-    # The order keeps this function, so it must not refer to the backend and its processes.
-    identify: Callable[[], DatasetIdentity]
+    start_method: StartMethod | None = None
+    starts_at_once: bool  # Whether an engine is opened as soon as the loader is made.
 
     def __init__(self, batched: bool, as_torch: bool) -> None:
         self.batched = batched
         self.as_torch = as_torch
-        self._engine: Engine | None = None
 
     @abstractmethod
     def check(self, arguments: Arguments) -> None:
@@ -44,51 +59,46 @@ class Backend(ABC):
 
     @abstractmethod
     def job_fields(self, arguments: Arguments) -> dict[str, Any]:
-        """Returns the job's fields that depend on the kind of dataset."""
+        """Returns the job's fields that depend on the kind of dataset.
 
-    @abstractmethod
-    def start(self, arguments: Arguments, order: LoaderOrder) -> None:
-        """Called once, when the loader is made."""
-
-    @abstractmethod
-    def engine(self, arguments: Arguments, order: LoaderOrder, refresh: bool) -> Engine:
-        """Returns the engine. With `refresh`, workers that do not persist are started afresh."""
-
-    @abstractmethod
-    def workers_are_fixed(self, arguments: Arguments) -> bool:
-        """Returns whether it is too late to change the arguments that configure the workers."""
-
-    def close(self) -> None:
-        if self._engine is not None:
-            self._engine.close()
-
-    def _tuning(self, arguments: Arguments, expected_rows: int, queues: int) -> dict[str, Any]:
-        """Returns the job's batch_size, timeout and prefetch.
-
-        A batch sampler's job is sized for `expected_rows`, and a larger batch reopens the job.
-        The prefetch is prefetch_factor times `queues`, which counts Python workers, or else is 1.
+        Its batch_size is what a batch sampler's job is sized for. A larger batch reopens the job.
         """
-        rows = arguments.batch_size or (expected_rows if self.batched else 1)
-        job: dict[str, Any] = {"batch_size": int(rows)}
-        if arguments.timeout:
-            job["timeout"] = float(arguments.timeout)
-        if arguments.prefetch_factor is not None:
-            job["prefetch"] = int(min(arguments.prefetch_factor * queues, 4096))
-        return job
+
+    @abstractmethod
+    def keeps_workers(self, arguments: Arguments) -> bool:
+        """Returns whether one set of workers serves every pass."""
+
+    @abstractmethod
+    def open(
+        self,
+        arguments: Arguments,
+        purpose: Purpose,
+        start: tuple[int, int, int],
+        idle: tuple[Engine, Purpose] | None,
+    ) -> Engine:
+        """Returns an engine for a pass from `start`. It reuses the `idle` one if it can."""
+
+    def rest(self, engine: Engine) -> None:  # noqa: B027
+        """Called when the last pass has left an engine whose workers are not kept."""
+
+
+def _tuning(arguments: Arguments, queues: int) -> dict[str, Any]:
+    """Returns the job's timeout and prefetch. `queues` counts Python workers, or else is 1."""
+    job: dict[str, Any] = {}
+    if arguments.timeout:
+        job["timeout"] = float(arguments.timeout)
+    if arguments.prefetch_factor is not None:
+        job["prefetch"] = int(min(arguments.prefetch_factor * queues, 4096))
+    return job
 
 
 class NativeBackend(Backend):
-    """Opens the job once, when the loader is made, and keeps it for all epochs."""
+    starts_at_once = True
 
-    def __init__(
-        self, source: Source, subset: NDArray[np.uint64] | None, batched: bool, as_torch: bool
-    ) -> None:
+    def __init__(self, source: Source, batched: bool, as_torch: bool) -> None:
         super().__init__(batched, as_torch)
         self._source = source
-        self.subset = subset
         self.default_workers = min(_core.usable_cores(), 1024)
-        samples = len(source if subset is None else subset)
-        self.identify = partial(DatasetIdentity, samples, source._scan.fingerprint, source._scan)
 
     def check(self, arguments: Arguments) -> None:
         check_settings(arguments)
@@ -100,44 +110,46 @@ class NativeBackend(Backend):
         cache_bytes(arguments.cache)
 
     def job_fields(self, arguments: Arguments) -> dict[str, Any]:
-        return {**self._tuning(arguments, expected_rows=64, queues=1), "source": self._source._spec}
+        return {**_tuning(arguments, queues=1), "batch_size": 64, "source": self._source._spec}
 
-    def start(self, arguments: Arguments, order: LoaderOrder) -> None:
-        client = _daemon.connect(
-            arguments.socket,
-            max(arguments.num_workers, 1),
-            arguments.reconnect_timeout,
-            cache_bytes(arguments.cache),
-        )
-        scan = self._source._scan
-        self._engine = NativeEngine(client, order.job, scan, self.batched, self.as_torch)
-
-    def engine(self, arguments: Arguments, order: LoaderOrder, refresh: bool) -> Engine:
-        assert self._engine is not None
-        return self._engine
-
-    def workers_are_fixed(self, arguments: Arguments) -> bool:
+    def keeps_workers(self, arguments: Arguments) -> bool:
         return True
 
-
-def _identify(dataset: Any) -> DatasetIdentity:
-    method = getattr(dataset, "fingerprint", None)
-    fingerprint = ascii(str(method())) if callable(method) else ""
-    return DatasetIdentity(length_of(dataset) or 0, fingerprint)
+    def open(
+        self,
+        arguments: Arguments,
+        purpose: Purpose,
+        start: tuple[int, int, int],
+        idle: tuple[Engine, Purpose] | None,
+    ) -> Engine:
+        engine = idle and idle[0]
+        if not isinstance(engine, NativeEngine):
+            client = _daemon.connect(
+                arguments.socket,
+                max(arguments.num_workers, 1),
+                arguments.reconnect_timeout,
+                cache_bytes(arguments.cache),
+            )
+            engine = NativeEngine(client, self.batched, self.as_torch)
+        request = _core.OpenRequest.of_source(purpose.order.job, self._source._scan)
+        engine.open(purpose.limited(request))
+        return engine
 
 
 class PythonBackend(Backend):
-    """Starts an engine for each epoch, or only once with persistent_workers.
+    """Starts workers for each pass, or only once with persistent_workers.
 
-    The engine gets the dataset and the arguments as they are at that time.
+    They get the dataset and the arguments as they are at that time. As on torch's loader, no
+    process starts until the first batch is wanted.
     """
 
     default_workers = 0
+    starts_at_once = False
+    start_method: StartMethod
 
-    def __init__(self, dataset: Any, batched: bool, as_torch: bool) -> None:
+    def __init__(self, batched: bool, as_torch: bool) -> None:
         super().__init__(batched, as_torch)
-        self.identify = partial(_identify, dataset)
-        self._method = StartMethod()
+        self.start_method = StartMethod()
 
     def check(self, arguments: Arguments) -> None:
         check_settings(arguments)
@@ -151,16 +163,19 @@ class PythonBackend(Backend):
         )
 
     def job_fields(self, arguments: Arguments) -> dict[str, Any]:
-        return self._tuning(arguments, expected_rows=4096, queues=max(arguments.num_workers, 1))
+        return {"batch_size": 4096}
 
-    def start(self, arguments: Arguments, order: LoaderOrder) -> None:
-        """Does nothing: as on torch's loader, no process starts until the first batch is wanted."""
+    def keeps_workers(self, arguments: Arguments) -> bool:
+        return bool(arguments.persistent_workers) and arguments.num_workers > 0
 
-    def engine(self, arguments: Arguments, order: LoaderOrder, refresh: bool) -> Engine:
-        if self._engine is not None and (self.workers_are_fixed(arguments) or not refresh):
-            return self._engine
+    def open(
+        self,
+        arguments: Arguments,
+        purpose: Purpose,
+        start: tuple[int, int, int],
+        idle: tuple[Engine, Purpose] | None,
+    ) -> Engine:
         self.check(arguments)
-        order.refit()
         default_collation = collate.is_default(arguments.collate_fn, self.batched)
         spec = FetchSpec(
             arguments.dataset,
@@ -170,39 +185,38 @@ class PythonBackend(Backend):
             self.as_torch,
             replace=arguments.on_error == "replace",
         )
-        # If the new engine fails to start, the next call must not return the old one.
-        previous, self._engine = self._engine, None
-        if arguments.num_workers == 0:
-            self._engine = InlineEngine(spec)
-        else:
-            self._engine = self._start_workers(arguments, order, spec, previous)
-        return self._engine
+        order, workers = purpose.order, arguments.num_workers
+        if workers == 0:
+            failures = idle[0].failures if idle and isinstance(idle[0], InlineEngine) else 0
+            return InlineEngine(spec, purpose.pool() if spec.replace else None, failures)
+        tuning, dataset = _tuning(arguments, workers), order.spec.dataset
+        job = order.job.tuned(json.dumps(tuning))
 
-    def _start_workers(
-        self, arguments: Arguments, order: LoaderOrder, spec: FetchSpec, engine: Engine | None
-    ) -> WorkerEngine:
-        """Reuses the previous epoch's engine if it had workers, to keep its daemon and template."""
-        if not isinstance(engine, WorkerEngine):
+        def request(workers_id: int) -> _core.OpenRequest:
+            opening = _core.OpenRequest.of_python(job, dataset.samples, workers, workers_id)
+            return purpose.limited(opening)
+
+        engine = idle and idle[0]
+        if not isinstance(engine, WorkerEngine):  # An idle engine has a daemon and a template.
             client = _daemon.connect(arguments.socket, 0, arguments.reconnect_timeout)
-            engine = WorkerEngine(client, self._method)
-        tuning, workers = self.job_fields(arguments), arguments.num_workers
-        seed, epoch, _ = order.progress.upcoming
-        setup = Setup(
-            seed, epoch, order.sampling.rank, workers, tuning.get("prefetch", 2 * workers)
-        )
-        method = self._method.choose(arguments.multiprocessing_context)
-        engine.start(
-            order.job.tuned(json.dumps(tuning)), order.identity.samples, Work(spec, setup), method
-        )
+            engine = WorkerEngine(client, self.start_method)
+        elif idle and self.keeps_workers(arguments) and dataset.same_as(idle[1].order.spec.dataset):
+            engine.reopen(request)
+            return engine
+        prefetch = tuning.get("prefetch", 2 * workers)
+        setup = Setup(*start[:2], order.spec.sampling.rank, workers, prefetch)
+        method = self.start_method.choose(arguments.multiprocessing_context)
+        engine.start(request, Work(spec, setup), method)
         return engine
 
-    def workers_are_fixed(self, arguments: Arguments) -> bool:
-        return bool(arguments.persistent_workers) and isinstance(self._engine, WorkerEngine)
+    def rest(self, engine: Engine) -> None:
+        if isinstance(engine, WorkerEngine):
+            engine.dismiss()
 
 
 def backend_for(dataset: Any, batched: bool, output: str | None) -> Backend:
     as_torch = HAVE_TORCH and output != "numpy"
-    source, subset = find_source(dataset)
+    source, _ = find_source(dataset)
     if source is None:
-        return PythonBackend(dataset, batched, as_torch)
-    return NativeBackend(source, subset, batched, as_torch)
+        return PythonBackend(batched, as_torch)
+    return NativeBackend(source, batched, as_torch)

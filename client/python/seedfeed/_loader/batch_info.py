@@ -1,35 +1,36 @@
 """The record that DataLoader.batch_info returns."""
 
-import json
+import pickle
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seedfeed import _core
+from seedfeed._worker.fetch import row_as_index
 
 
 class BatchInfo:
     """An immutable record of one delivered batch. Keeping it does not keep the batch."""
 
-    __slots__ = ("_after", "_at", "_progress", "_rows", "_step")
+    __slots__ = ("_at", "_rows", "_state", "_step")
 
     def __init__(
         self,
-        progress: _core.Progress,
         at: tuple[int, int, int],
-        after: int,
         step: int,
         rows: _core.Rows,
+        state: Callable[[], dict[str, Any]],
     ) -> None:
-        self._progress = progress
         self._at = at
-        self._after = after
         self._step = step
         self._rows = rows
+        self._state = state
 
     @property
     def epoch(self) -> int:
+        """The number that get_batch takes. It is huge for a pass beside an epoch, such as a peek."""
         return self._at[1]
 
     @property
@@ -42,9 +43,14 @@ class BatchInfo:
         return self._at[2]
 
     @property
-    def indices(self) -> NDArray[np.int64]:
-        """The dataset index of the sample in each row."""
-        return np.frombuffer(self._rows.indices, np.int64).copy()
+    def indices(self) -> NDArray[Any]:
+        """The dataset index of the sample in each row: int64, unless some are not numbers."""
+        if not self._rows.objects:
+            return np.frombuffer(self._rows.indices, np.int64).copy()
+        keys = pickle.loads(self._rows.objects)
+        stand_ins = {row_as_index(row): key for row, key in enumerate(keys)}
+        loaded = np.frombuffer(self._rows.indices, np.uint64).tolist()
+        return np.fromiter(map(stand_ins.get, loaded, keys), object)
 
     @property
     def valid(self) -> NDArray[np.bool_]:
@@ -54,8 +60,7 @@ class BatchInfo:
     @property
     def state(self) -> dict[str, Any]:
         """The state that resumes after this batch. A trainer that reads ahead should save this."""
-        state: dict[str, Any] = json.loads(self._progress.state(*self._at[:2], self._after))
-        return state
+        return self._state()
 
     def __repr__(self) -> str:
         return (

@@ -1,164 +1,230 @@
-"""Joins a loader's order, prefetcher and engine."""
+"""Joins a loader's run, its passes and its engines."""
 
-import json
-import time
+import os
+import threading
 import warnings
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from seedfeed import _core
-from seedfeed._engines.engine import Engine
-from seedfeed._errors import ArgumentError, length_of, whole_number
+from seedfeed._errors import ArgumentError, whole_number
 from seedfeed._loader.arguments import Arguments
-from seedfeed._loader.backends import Backend
+from seedfeed._loader.backends import Backend, Purpose
 from seedfeed._loader.batch_info import BatchInfo
+from seedfeed._loader.engine_pool import EnginePool, SharedEngine
 from seedfeed._loader.meter import Meter
-from seedfeed._orders.built_in import BuiltInOrder
+from seedfeed._loader.passes import Pass
+from seedfeed._loader.transfer import Transfer
 from seedfeed._orders.custom import CustomOrder
-from seedfeed._orders.order import LoaderOrder, OrderSpec
-from seedfeed._orders.sampler_steps import SamplerSteps
-from seedfeed._orders.sampling import choose_seed, recognise
-from seedfeed._torch import torch
+from seedfeed._orders.epoch_relay import EpochRelay
+from seedfeed._orders.lightning import Training
+from seedfeed._orders.order import Batching, Cursor, Order
+from seedfeed._orders.run import Record, Run
+from seedfeed._orders.sampling import Sampling
+from seedfeed._orders.shown import ShownSamplers
+
+_process = [object()]  # A forked child has another object here.
+os.register_at_fork(after_in_child=lambda: _process.__setitem__(0, object()))
 
 
-def _make_order(arguments: Arguments, backend: Backend) -> LoaderOrder:
-    sampling = recognise(
-        length_of(arguments.dataset),
-        bool(arguments.shuffle),
-        arguments.sampler,
-        arguments.batch_sampler,
-        arguments.rank,
-        arguments.world_size,
-    )
-    job = backend.job_fields(arguments)
-    job.update(drop_last=bool(arguments.drop_last), on_error=arguments.on_error)
-    seed = choose_seed(arguments.seed, sampling, arguments.generator)
-    fixed_seed = arguments.seed is not None
-    spec = OrderSpec(sampling, job, backend.subset, backend.identify, seed, fixed_seed)
-    return BuiltInOrder(spec) if sampling.custom is None else CustomOrder(spec)
+class Ticket:
+    """What is known of an iterator that has yet to begin. common/stream/progress.h has more."""
+
+    def __init__(self, group: int, again: bool) -> None:
+        self.group = group
+        self.again = again
 
 
 class Driver:
     """Does the work of one DataLoader.
 
-    The order says which samples make each step, the backend provides an engine that makes batches,
-    and the prefetcher keeps that engine busy with the order's next steps.
+    The run says which samples make each step, the pool lends each pass an engine that makes
+    batches, and a prefetcher keeps that engine busy with the pass's next steps.
     """
 
-    def __init__(self, arguments: Arguments, backend: Backend) -> None:
-        backend.check(arguments)
+    def __init__(self, backend: Backend, run: Run, shown: ShownSamplers) -> None:
         self.backend = backend
-        self.order = _make_order(arguments, backend)
+        self.run = run
+        self.shown = shown
+        self.meter = Meter()
         self.batch_info: BatchInfo | None = None
-        self._prefetcher = _core.Prefetcher()
-        # The steps and the engine that the prefetcher's requests belong to.
-        self._prefetching: tuple[_core.PlannedSteps | SamplerSteps, Engine] | None = None
-        self._meter = Meter()
-        self._pin = False
-        self._closed = False
-        backend.start(arguments, self.order)
+        self._process, self._pool, self._lock = _process[0], EnginePool(backend), threading.RLock()
+        self._tickets: weakref.WeakSet[Ticket] = weakref.WeakSet()
+        self._passes: weakref.WeakValueDictionary[int, Pass] = weakref.WeakValueDictionary()
+        self._records: dict[int, Record] = {}  # These belong to the passes that a state may be in.
+        self._begun = 0
+        self._start_method: str | None = None
 
-    def begin_pass(self, arguments: Arguments) -> int:
-        """Ends the running pass and starts another. Returns the number that identifies it."""
-        self._end_pass()
-        self._meter.start()
-        engine = self._engine(arguments, refresh=True)
-        if arguments.pin_memory and not self._pin:
-            warnings.warn("pin_memory is set, but there is no accelerator to pin for", stacklevel=3)
-        try:
-            if warning := self.order.progress.begin():
-                warnings.warn(warning, stacklevel=3)
-            steps = self.order.begin_pass(engine.across_epochs, engine.needs_samples)
-        except BaseException:
-            self._end_pass()
-            raise
-        if self._prefetching and self._prefetching[0] is not steps:
-            self._drop_prefetched()
-        self._prefetching = steps, engine
-        return self.order.progress.current_pass
+    @property
+    def pool(self) -> EnginePool:
+        """The engines of this process. A forked child gets none of its parent's."""
+        if self._process is not _process[0]:
+            closed, self._pool = self._pool.closed, EnginePool(self.backend)
+            self._pool.closed, self._lock, self._process = closed, threading.RLock(), _process[0]
+        return self._pool
 
-    def next_batch(self, pass_number: int, started: float) -> tuple[Any, BatchInfo, int] | None:
-        """Returns a pass's next batch, its info and the position after it, or None at its end.
+    @property
+    def is_running(self) -> bool:
+        return any(it.pool is not None for it in list(self._passes.values()))
 
-        The loader's position does not move. `started` is when the trainer began to wait.
-        """
-        progress = self.order.progress
-        if progress.current_pass != pass_number:
-            return None
-        self._check_open()
-        assert self._prefetching is not None
-        taken = self._prefetcher.next(progress, *self._prefetching)
-        if taken is None:
-            if not self.order.progress.running:  # Another thread may have begun a new pass.
-                self._end_pass()
-                self.order.finish_pass()
-            return None
-        (batch, rows), cursor, step, after = taken
-        batch = self._pinned(batch)
-        self._meter.count(rows, time.perf_counter() - started)
-        return batch, BatchInfo(progress, cursor, after, step, rows), after
+    def workers_are_fixed(self) -> bool:
+        """Returns whether it is too late to change the arguments that configure the workers."""
+        return self.backend.starts_at_once or self.pool.has_lasting_workers
+
+    def new_ticket(self, again: bool) -> Ticket:
+        self._tickets.add(ticket := Ticket(self._begun + 1, again))
+        return ticket
+
+    def follow_lightning(self, arguments: Arguments, training: Training) -> bool:
+        """Returns whether Lightning has ended the epoch that a restored state lies in."""
+        if isinstance(training.state, Mapping) and "stream_version" in training.state:
+            try:
+                self.restore(arguments, training.state)
+            except _core.Error:  # The data may well change between two epochs.
+                self.run.adopt_seed(int(training.state["seed"]))
+        self.run.progress.set_epoch(training.epoch)
+        return self.run.restored_epoch == training.epoch - 1
+
+    def begin_pass(self, arguments: Arguments, ticket: Ticket) -> tuple[Pass, str]:
+        """Returns a new pass, and a warning or an empty string. If it raises, no epoch is used."""
+        pool, run = self.pool, self.run
+        with self._lock:
+            pool.check_open()
+            self.meter.start()
+            order, transfer = self._refit(arguments), _transfer_for(arguments)
+            awaited = any(it.group == ticket.group for it in self._tickets if it is not ticket)
+            origin = ticket.group, awaited, ticket.again
+            while True:
+                cursor = run.progress.upcoming(origin)
+                notes = run.notes_for(cursor)
+                steps = order.steps(cursor, notes) if isinstance(order, CustomOrder) else None
+                shared = self._borrow(arguments, order, cursor, briefly=False)
+                if run.progress.upcoming(origin) == cursor:  # Another pass may have moved on.
+                    break
+                pool.give_back(shared)
+            pass_id, warning = run.progress.begin(origin)
+            running = Pass(run.progress, pass_id, Record(order, steps), transfer)
+            running.use(pool, shared)
+            run.note_begun(running.record)
+            self._tickets.discard(ticket)
+            self._begun += 1
+            kept = {run.progress.followed, *self._passes}
+            self._records = {it: self._records[it] for it in kept & self._records.keys()}
+            self._passes[pass_id], self._records[pass_id] = running, running.record
+            self._start_method = self._method_of(arguments)
+            return running, warning
+
+    def continue_pass(self, arguments: Arguments, running: Pass) -> None:
+        """Gives an engine to a pass that this process has inherited."""
+        if (cursor := running.progress.cursor_of(running.id)) is not None:
+            running.use(self.pool, self._borrow(arguments, running.record.order, cursor, False))
+
+    def count_steps(self, arguments: Arguments) -> int:
+        return self._current_order(arguments).count_steps()
 
     def get_batch(
         self, arguments: Arguments, epoch: int, step: int | None, position: int | None
     ) -> Any:
         if (step is None) == (position is None):
             raise ArgumentError("get_batch needs either a step or a position")
-        order = self.order
-        engine = self._engine(arguments, refresh=not order.progress.running)
+        progress = self.run.progress
+        record = self._records.get(progress.followed)
+        under_way = record is not None and epoch == progress.saved.cursor[1]
+        pool, order = self.pool, record.order if record and under_way else self._refit(arguments)
         if position is None:
             position = order.position_of(whole_number("step", step, 0, 2**48))
-        seed = order.progress.cursor[0]
-        cursor = seed, whole_number("epoch", epoch), whole_number("position", position)
-        with order.step_out_of_turn(cursor, engine.needs_samples) as wanted:
-            batch, _ = _core.take_out_of_turn(wanted, engine)
-        return self._pinned(batch)
-
-    def state(self) -> dict[str, Any]:
-        progress = self.order.progress
-        state: dict[str, Any] = json.loads(progress.state(*progress.saved))
-        return state
-
-    def restore(self, state: Mapping[str, Any] | str) -> None:
+        cursor = progress.seed, whole_number("epoch", epoch), whole_number("position", position)
+        shared = self._borrow(arguments, order, cursor, briefly=True)
         try:
-            text = state if isinstance(state, str) else json.dumps(dict(state))
-            text.encode()  # This refuses lone surrogates, which the C++ parser cannot be given.
-        except (TypeError, ValueError) as error:
-            raise _core.Error(f"cannot resume: the state is not Seedfeed's: {error}") from None
-        warning = self.order.restore(text)
-        self._end_pass()
-        if warning:
+            own_start = record and record.steps and record.steps.own_start
+            wanted = order.step_at(cursor, shared.engine.needs_samples, own_start)
+            batch, _ = _core.take_out_of_turn(wanted, shared.engine)
+        finally:
+            pool.give_back(shared)
+            sampler = order.spec.sampling.follows_epochs
+            if sampler is not None and isinstance(order, CustomOrder):
+                EpochRelay.of(sampler).tell_sampler(self.run.progress.saved.cursor[1])
+        transfer = _transfer_for(arguments)
+        return transfer.receive(transfer.send(batch)) if transfer else batch
+
+    def saver(self, bookmark: _core.Bookmark) -> Callable[[], dict[str, Any]]:
+        """Returns a function that gives the state at the loader's present place, even much later."""
+        run = self.run
+        record = self._records.get(run.progress.followed)
+        return partial(run.state, bookmark, record, self._start_method)
+
+    def state(self, arguments: Arguments, for_copy: bool = False) -> dict[str, Any]:
+        """With `for_copy`, a finished peek is passed over, as the next iterator would pass it."""
+        self._start_method = self._method_of(arguments)
+        progress = self.run.progress
+        if not progress.followed and not self.run.is_restored:
+            self._refit(arguments)
+        if for_copy and progress.only_peeked:
+            progress = progress.copy()
+            progress.set_epoch(progress.upcoming((0, False, False))[1])
+        return self.saver(progress.saved)()
+
+    def restore(self, arguments: Arguments, state: Mapping[str, Any] | str) -> None:
+        own, said = self.run.restore(state, self._read(arguments))
+        self._records = {}
+        for running in list(self._passes.values()):
+            running.end()
+        if method := self.backend.start_method:
+            said += method.restore(own.get("start_method"), arguments.multiprocessing_context)
+        for warning in said:
             warnings.warn(warning, stacklevel=3)
 
+    def start(self, arguments: Arguments) -> None:
+        """Opens an engine before any pass needs one."""
+        cursor = self.run.progress.upcoming((0, False, False))
+        purpose = Purpose(self._current_order(arguments), None)
+        self.pool.give_back(self.pool.borrow(arguments, purpose, cursor, True), rest=False)
+
     def stats(self, arguments: Arguments) -> dict[str, Any]:
+        self.pool.check_open()
+        if self.pool.first() is None:
+            self.start(arguments)
+        engine = self.pool.first()
+        assert engine is not None
         # A daemon's rates replace the meter's, since they leave out the wait for the first batch.
-        rates = self._meter.rates()
-        return {**rates, **self._engine(arguments, refresh=False).stats(), **self._meter.counts()}
+        return {**self.meter.rates(), **engine.stats(), **self.meter.counts()}
 
-    def close(self) -> None:
-        self._closed = True
-        self.backend.close()
+    def job_json(self, arguments: Arguments) -> str:
+        order = self._current_order(arguments)
+        if order.spec.dataset.scan is None or isinstance(order, CustomOrder):
+            raise _core.Error("only a native source in a built-in order can be written as a job")
+        return order.job.json(self.run.progress.seed)
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise _core.Error("the loader is closed")
+    def _read(self, arguments: Arguments) -> tuple[Sampling, Batching, bool]:
+        return self.shown.read(self.run.samples, arguments.sampler, arguments.batch_sampler)
 
-    def _engine(self, arguments: Arguments, refresh: bool) -> Engine:
-        self._check_open()
-        self._pin = bool(arguments.pin_memory) and torch.accelerator.is_available()
-        return self.backend.engine(arguments, self.order, refresh)
+    def _refit(self, arguments: Arguments) -> Order:
+        self.run.refit(*self._read(arguments))
+        return self.run.order
 
-    def _pinned(self, batch: Any) -> Any:
-        if not self._pin:
-            return batch
-        return torch.utils.data._utils.pin_memory.pin_memory(batch)  # type: ignore[no-untyped-call]
+    def _current_order(self, arguments: Arguments) -> Order:
+        """Returns the order of the epoch under way, or else the order as it now stands."""
+        running = self._passes.get(self.run.progress.followed)
+        if running is None or running.pool is None or self.run.has_chosen:
+            return self._refit(arguments)
+        order = running.record.order
+        at_end = self.run.progress.saved.cursor[2] == order.length
+        return self._refit(arguments) if at_end else order
 
-    def _end_pass(self) -> None:
-        """Ends the running pass. Prefetched batches stay only if a later pass might use them."""
-        self.order.progress.end_pass()
-        if self._prefetching and not self._prefetching[1].across_epochs:
-            self._drop_prefetched()
+    def _borrow(
+        self, arguments: Arguments, order: Order, cursor: Cursor, briefly: bool
+    ) -> SharedEngine:
+        substitutes = order.substitutes(cursor, self.run.notes_for(cursor) or {})
+        return self.pool.borrow(arguments, Purpose(order, substitutes), cursor, briefly)
 
-    def _drop_prefetched(self) -> None:
-        if self._prefetching:
-            self._prefetcher.clear(self._prefetching[1])
-            self._prefetching = None
+    def _method_of(self, arguments: Arguments) -> str | None:
+        method = self.backend.start_method
+        return method and method.to_save(arguments.multiprocessing_context)
+
+
+def _transfer_for(arguments: Arguments) -> Transfer | None:
+    if not arguments.pin_memory and arguments._given_device is None:
+        return None
+    return Transfer(bool(arguments.pin_memory), arguments._given_device) or None

@@ -1,19 +1,34 @@
 """Hands a loader's batches to the trainer, and moves the loader's position as it does."""
 
+import sys
+import threading
 import time
+import warnings
+from types import FrameType
 from typing import Any
 
 from seedfeed._loader.arguments import Arguments
-from seedfeed._loader.driver import Driver
+from seedfeed._loader.batch_info import BatchInfo
+from seedfeed._loader.driver import Driver, Ticket
+from seedfeed._loader.passes import Pass
+from seedfeed._orders import lightning
 
 
 class LoaderIterator:
-    """After an error or an interrupt the position is unchanged, and next() tries the step again."""
+    """After an error or an interrupt the position is unchanged, and next() tries the step again.
 
-    def __init__(self, loader: Arguments, driver: Driver) -> None:
+    Threads may share an iterator, and each batch then goes to one of them.
+    """
+
+    _pass: Pass | None = None
+
+    def __init__(self, loader: Arguments, driver: Driver, ticket: Ticket) -> None:
         self._loader = loader
         self._driver = driver
-        self._pass: int | None = None
+        self._ticket: Ticket | None = ticket  # It is given up when the pass begins.
+        self._lock, self._pool = threading.RLock(), driver.pool
+        self._batches = 0
+        self._warning = ""  # It is held back while this pass may be only a peek.
 
     def __iter__(self) -> "LoaderIterator":
         return self
@@ -22,20 +37,70 @@ class LoaderIterator:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        driver = self._driver
-        started = time.perf_counter()
-        if self._pass is None:
-            self._pass = driver.begin_pass(self._loader)
-        taken = driver.next_batch(self._pass, started)
-        if taken is None:
-            raise StopIteration
-        batch, info, after = taken
-        # Python can raise KeyboardInterrupt whenever a call returns. So advancing is the last call
-        # here, and it is undone if the interrupt comes just after it.
+        driver, started, handed = self._driver, time.perf_counter(), None
+        if self._pool is not driver.pool:
+            self._adopt()
         try:
-            driver.order.progress.advance(after)
+            with self._lock:
+                running = self._pass or self._begin(sys._getframe(1))
+                if self._batches == 1:
+                    self._go_on(running)
+                if running.pool is not None:
+                    self._pool.check_open()
+                progress = running.progress
+                if (taken := running.take(progress)) is None:
+                    self._finish(running)
+                    raise StopIteration
+                (batch, rows), cursor, step, after = taken
+                handed = running, cursor[2]
+                bookmark = progress.advance(running.id, after)
+                info = BatchInfo(cursor, step, rows, driver.saver(bookmark))
+                driver.meter.count(rows, time.perf_counter() - started)
+                self._batches += 1
         except BaseException:
-            driver.order.progress.advance(info.position)
+            # Python can raise KeyboardInterrupt whenever a call returns, and the batch is then lost.
+            if handed is not None:
+                handed[0].progress.advance(handed[0].id, handed[1])
             raise
         driver.batch_info = info
         return batch
+
+    def _gave_last_batch(self) -> bool:
+        return self._pass is not None and self._pass.is_at_end()
+
+    def __del__(self, exiting: Any = sys.is_finalizing) -> None:
+        if self._pass is not None and not exiting():
+            self._pass.end()
+
+    def _begin(self, caller: FrameType) -> Pass:
+        assert self._ticket is not None
+        training = None if self._ticket.again else lightning.training(caller, self._loader)
+        # An unbroken run would have left that epoch at the same place, so nothing is discarded.
+        moved_on = training and self._driver.follow_lightning(self._loader, training)
+        beside_others = self._driver.is_running
+        self._pass, warning = self._driver.begin_pass(self._loader, self._ticket)
+        self._ticket = None
+        if beside_others:
+            self._warning = warning
+        elif warning and not moved_on:
+            warnings.warn(warning, stacklevel=3)
+        return self._pass
+
+    def _go_on(self, running: Pass) -> None:
+        """Called when a second batch is wanted, which shows that this pass is no peek."""
+        if (cursor := running.progress.cursor_of(running.id)) is not None:
+            self._driver.run.note_epoch_run(cursor[1])
+        warning, self._warning = self._warning, ""
+        if warning:
+            warnings.warn(warning, stacklevel=3)
+
+    def _finish(self, running: Pass) -> None:
+        if running.pool is not None:
+            running.end()
+            self._driver.run.note_finished()
+
+    def _adopt(self) -> None:
+        """Lets a forked child go on with an iterator of its parent's."""
+        self._lock, self._pool = threading.RLock(), self._driver.pool
+        if self._pass is not None:
+            self._driver.continue_pass(self._loader, self._pass)

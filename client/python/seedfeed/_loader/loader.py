@@ -1,18 +1,19 @@
 """The DataLoader. It holds its arguments as attributes, as torch's does, and delegates the rest."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from seedfeed import _torch
+from seedfeed import _core, _torch
 from seedfeed._engines.start_method import as_context
 from seedfeed._errors import ArgumentError
 from seedfeed._loader.arguments import check_sampling
+from seedfeed._loader.assembly import assemble
 from seedfeed._loader.backends import backend_for
 from seedfeed._loader.batch_info import BatchInfo
-from seedfeed._loader.driver import Driver
 from seedfeed._loader.iterator import LoaderIterator
-from seedfeed._orders.views import shown_samplers
+from seedfeed._orders import lightning
 from seedfeed._worker import collate
 
 if TYPE_CHECKING:
@@ -22,10 +23,13 @@ T_co = TypeVar("T_co", covariant=True)
 
 # The loader's order, job and connection are built from these, so assigning one later raises.
 _FIXED = frozenset(
-    {"dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"}
+    {"dataset", "batch_size", "drop_last", "persistent_workers"}
     | {"shuffle", "seed", "rank", "world_size", "generator", "output", "socket", "on_error"}
     | {"reconnect_timeout", "cache"}
 )
+# Subclasses that were written before these were arguments may have attributes of the same names.
+# So the loader keeps its own under private names, and shows one only if it was given.
+_LATER = ("shard_sampler", "device")
 # A loader reads these when it starts workers, so they can be assigned only if it will do so again.
 _WORKER_SETTINGS = frozenset({"num_workers", "collate_fn", "timeout", "prefetch_factor"})
 
@@ -56,7 +60,13 @@ class DataLoader(_torch.DataLoader[T_co]):
         on_error: "raise" raises when a bad sample's batch is due. "replace" puts another sample in
             its row, and marks the row invalid.
         reconnect_timeout: Seconds to wait for a running daemon to come back after it has died.
+        shard_sampler: True deals a custom sampler's indices, or a batch sampler's batches, to the
+            ranks, which by default are torch.distributed's. False says that it shards itself.
+        device: Where batches arrive, such as "cuda". They are copied there ahead of the trainer.
     """
+
+    shard_sampler: bool | None = None
+    device: Any = None
 
     sampler: Any
     batch_sampler: Any
@@ -93,6 +103,8 @@ class DataLoader(_torch.DataLoader[T_co]):
         cache: int | str | None = None,
         on_error: str = "raise",
         reconnect_timeout: float = 30,
+        shard_sampler: bool | None = None,
+        device: Any = None,
     ) -> None:
         check_sampling(dataset, batch_size, shuffle, sampler, batch_sampler, drop_last)
         backend = backend_for(dataset, batch_size is not None, output)
@@ -121,13 +133,22 @@ class DataLoader(_torch.DataLoader[T_co]):
         self.cache = cache
         self.on_error = on_error
         self.reconnect_timeout = reconnect_timeout
+        self._given_shard_sampler, self._given_device = shard_sampler, device
+        given = zip(_LATER, (shard_sampler, device), strict=True)
+        vars(self).update({name: value for name, value in given if value is not None})
 
-        driver = Driver(self, backend)
-        self._given_samplers = (sampler, batch_sampler)
-        self.sampler, self.batch_sampler = shown_samplers(
-            driver.order.as_sampler(dataset), sampler, batch_sampler, batch_size, drop_last
+        reloaded = lightning.reloaded_loader(DataLoader)
+        driver = assemble(
+            self, backend, shard_sampler, None if reloaded is None else reloaded._driver.run
         )
+        self._given_samplers = (sampler, batch_sampler)
+        self.sampler, self.batch_sampler = driver.shown.sampler, driver.shown.batch_sampler
+        if backend.starts_at_once:
+            driver.start(self)
         self._driver = driver  # From here on, __setattr__ refuses changes.
+        original = lightning.rebuilt_loader(DataLoader)
+        if original is not None and original._driver.run.is_restored:
+            driver.restore(self, original.state_dict())
 
     # This overrides torch's property, whose setter refuses a context if there are no workers.
     @property
@@ -138,44 +159,60 @@ class DataLoader(_torch.DataLoader[T_co]):
     def multiprocessing_context(self, context: Any) -> None:
         self._multiprocessing_context = as_context(context)
 
+    _deals_in_blocks = False
     _dataset_kind = 0  # Some frameworks read this private attribute of torch's. 0 is map-style.
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_driver" in vars(self) and (
-            name in _FIXED
-            or (name in _WORKER_SETTINGS and self._driver.backend.workers_are_fixed(self))
-        ):
+        if "_driver" in vars(self) and self._is_fixed(name):
             raise ArgumentError(f"{name} cannot be changed on this loader; make a new one")
-        object.__setattr__(self, name, value)
+        if name == "epoch" and type(self) is not DataLoader:  # A subclass counts epochs itself.
+            vars(self)[name] = value
+        else:
+            object.__setattr__(self, name, value)
+
+    def _is_fixed(self, name: str) -> bool:
+        if name in ("sampler", "batch_sampler"):  # A subclass unlocks these as it would torch's.
+            return bool(vars(self).get("_DataLoader__initialized", True))
+        if name in _LATER:
+            return getattr(self, f"_given_{name}") is not None
+        return name in _FIXED or (name in _WORKER_SETTINGS and self._driver.workers_are_fixed())
 
     def __len__(self) -> int:
         """Returns the number of steps in an epoch."""
-        batches = self.sampler if self.batch_sampler is None else self.batch_sampler
-        return self._driver.order.count_steps(batches)
+        if "_driver" not in vars(self):  # A subclass of torch's loader may not call __init__.
+            return super().__len__()
+        return self._driver.count_steps(self)
 
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
         """Returns an iterator over the next epoch, or over the rest of a restored one.
 
-        The iterator takes its epoch at its first next(), and ends any older iterator then.
+        The iterator takes its epoch at its first next(), and leaves other iterators alone.
         """
-        return LoaderIterator(self, self._driver)
+        again = lightning.goes_round_again(sys._getframe(1))
+        return LoaderIterator(self, self._driver, self._driver.new_ticket(again))
+
+    def _get_iterator(self) -> LoaderIterator:  # type: ignore[override]
+        """Subclasses call this private method of torch's to start again."""
+        return DataLoader.__iter__(self)
 
     @property
     def epoch(self) -> int:
         """The epoch under way, or else the one that comes next."""
-        return self._driver.order.progress.saved[1]
+        if "epoch" in vars(self):
+            return vars(self)["epoch"]  # type: ignore[no-any-return]
+        return _core.main_epoch(self._driver.run.progress.saved.cursor[1])
 
     def set_epoch(self, epoch: int) -> None:
         """Picks the next iterator's epoch. A restored position within that epoch is kept."""
-        self._driver.order.set_epoch(epoch)
+        self._driver.run.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the loader's place as plain JSON values. It is the same on every rank."""
-        return self._driver.state()
+        return self._driver.state(self)
 
     def load_state_dict(self, state_dict: Mapping[str, Any] | str) -> None:
         """Resumes from a state, or from its JSON. If this raises, nothing has changed."""
-        self._driver.restore(state_dict)
+        self._driver.restore(self, state_dict)
 
     @property
     def batch_info(self) -> BatchInfo | None:
@@ -192,11 +229,11 @@ class DataLoader(_torch.DataLoader[T_co]):
 
     def job_json(self) -> str:
         """Returns a native job as the JSON that `seedfeed run` and the C++ client read."""
-        return self._driver.order.job_json()
+        return self._driver.job_json(self)
 
     def close(self) -> None:
         """Ends the workers and a private daemon. Batches and the state remain usable."""
-        self._driver.close()
+        self._driver.pool.close()
 
     def __enter__(self) -> "Self":
         return self
@@ -206,20 +243,36 @@ class DataLoader(_torch.DataLoader[T_co]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has the same arguments and the same position, but starts its own processes."""
-        arguments = {name: value for name, value in vars(self).items() if name[0] != "_"}
-        arguments["sampler"], arguments["batch_sampler"] = self._given_samplers
-        if arguments["batch_sampler"] is not None:
-            arguments["batch_size"] = 1
-        return _rebuild, (type(self), arguments, self.state_dict())
+        state = self._driver.state(self, for_copy=True)
+        later = {name: getattr(self, f"_given_{name}") for name in _LATER}
+        return _rebuild, (type(self), self._attributes(), state, later)
+
+    def _attributes(self) -> dict[str, Any]:
+        """Returns the public attributes, with each argument as a new loader should be given it."""
+        attributes = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        attributes["sampler"], attributes["batch_sampler"] = self._given_samplers
+        if attributes["batch_sampler"] is not None:
+            attributes["batch_size"] = 1
+        elif (batches := self._driver.shown.batch_sampler) is not None:
+            attributes.update(batch_size=batches.batch_size, drop_last=batches.drop_last)
+        context = self.multiprocessing_context
+        return {**attributes, "multiprocessing_context": context and context.get_start_method()}
 
 
-def _rebuild(kind: type[DataLoader[Any]], arguments: dict[str, Any], state: Any) -> DataLoader[Any]:
+# These are the arguments that are kept in attributes of the same names.
+ARGUMENTS = DataLoader.__init__.__annotations__.keys() - {*_LATER, "return"}
+
+
+def _rebuild(
+    kind: type[DataLoader[Any]],
+    arguments: dict[str, Any],
+    state: Any,
+    later: dict[str, Any] | None = None,
+) -> DataLoader[Any]:
     """Unpickles a loader. A subclass gets its own attributes back, but its __init__ is not run."""
     loader = kind.__new__(kind)
-    known = DataLoader.__init__.__annotations__
-    vars(loader).update({name: value for name, value in arguments.items() if name not in known})
-    DataLoader.__init__(
-        loader, **{name: value for name, value in arguments.items() if name in known}
-    )
+    vars(loader).update({name: value for name, value in arguments.items() if name not in ARGUMENTS})
+    given = {name: value for name, value in arguments.items() if name in ARGUMENTS}
+    DataLoader.__init__(loader, **given, **(later or {}))
     loader.load_state_dict(state)
     return loader

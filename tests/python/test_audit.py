@@ -1,9 +1,11 @@
 import random
+import threading
 
 import numpy as np
 import torch
 
 import seedfeed as sf
+import support
 from support import Made
 
 NAMES = ["ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen"]
@@ -47,3 +49,22 @@ def test_a_file_list_taken_from_a_set_is_found_in_the_building():
     (finding,) = sf.audit(build).findings
     assert finding.field == "sample[0]"
     assert "the order of a set while building" in finding.cause
+
+
+def test_a_setting_in_an_imported_module_is_a_finding_only_for_clean_processes(monkeypatch):
+    monkeypatch.setattr(support, "SIDE", 384, raising=False)
+    dataset = Made(4, lambda index: getattr(support, "SIDE", 224))
+    (finding,) = sf.audit(dataset, multiprocessing_context="spawn").findings
+    assert "set in an imported module" in finding.cause
+    report = sf.audit(dataset)
+    assert report.ok
+    assert "would differ under multiprocessing_context='spawn'" in str(report)
+
+
+def test_a_dataset_that_cannot_be_pickled_is_audited_in_forks():
+    dataset = Flawed(40)
+    dataset.lock = threading.Lock()
+    report = sf.audit(dataset)
+    assert (len(report.findings), dataset.calls) == (3, 0)
+    assert "other hash seeds were not tried" in report.notes[0]
+    assert "dataset.lock" in report.notes[0]

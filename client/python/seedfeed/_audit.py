@@ -9,20 +9,23 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from seedfeed import _core
+from seedfeed._engines.start_method import SPAWN, as_context, requested
 from seedfeed._errors import ArgumentError, whole_number
+from seedfeed._loader.loader import DataLoader
 from seedfeed._torch import HAVE_TORCH, Tensor, torch
 from seedfeed._worker import pickled_dataset
-from seedfeed._worker.fetch import Fetcher, FetchSpec, WorkerInfo, set_worker_info
+from seedfeed._worker.fetch import Fetcher, FetchSpec, Task, WorkerInfo, set_worker_info
 from seedfeed._worker.template import fresh_python
 from seedfeed.sources import find_source
 
 # The result of one process. It maps each index to the digest of each of the sample's fields.
 _Digests = dict[int, dict[str, str]]
+_Runs = list[tuple[str, _Digests]]  # Each result comes with the name of what was varied for it.
 
 _CAUSES = {
     "unseeded": (
@@ -33,7 +36,14 @@ _CAUSES = {
         "state kept between calls (a counter, a lazily made generator, or a change in place to the "
         "dataset's own data); __getitem__ must remember nothing"
     ),
-    "hash": "the order of a set, or hash() of a string; sort it first",
+    "hash": (
+        "the order of a set, or hash() of a string; sort it first, or else set PYTHONHASHSEED or "
+        "pass multiprocessing_context='spawn'"
+    ),
+    "caller": (
+        "something that this program has set in an imported module, which clean processes do not "
+        "see; keep it in the dataset, set it in worker_init_fn, or use forked workers"
+    ),
     "worker": "the worker's id or seed from get_worker_info(), which changes with num_workers",
 }
 _BUILDING_CAUSES = {
@@ -55,6 +65,7 @@ class Report:
 
     findings: tuple[Finding, ...]
     samples: int
+    notes: tuple[str, ...] = ()  # These say what was not checked, and what holds only for forks.
 
     @property
     def ok(self) -> bool:
@@ -68,7 +79,8 @@ class Report:
             f"{it.field} is not reproducible (index {it.index}). Likely cause: {it.cause}."
             for it in self.findings
         ]
-        return "\n".join(lines) or f"The {self.samples} samples checked are reproducible."
+        lines = lines or [f"The {self.samples} samples checked are reproducible."]
+        return "\n".join([*lines, *(f"Note: {note}." for note in self.notes)])
 
 
 def _fields(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, bytes]]:
@@ -112,51 +124,48 @@ def _is_builder(dataset: Any) -> bool:
     return callable(dataset) and not indexed
 
 
-def main(folder: str, name: str, count: str, variation: str) -> None:
-    """Runs in each of the audit's fresh processes, and writes its digests to a file."""
-    with open(Path(folder) / "dataset", "rb") as file:
-        dataset = pickled_dataset.unpack(file.fileno())[0]["dataset"]
+def _digests(dataset: Any, count: int, variation: str) -> _Digests:
+    """Loads some samples. This runs in a process that the audit has started."""
     dataset = dataset() if _is_builder(dataset) else dataset
-    if HAVE_TORCH:
-        torch.set_num_threads(1)
     set_worker_info(WorkerInfo(*((1, 3, 1) if variation == "worker" else (0, 1, 0)), dataset))
     size = len(dataset)
-    indices = sorted({(size - 1) * place // max(int(count) - 1, 1) for place in range(int(count))})
+    indices = sorted({(size - 1) * place // max(count - 1, 1) for place in range(count)})
     indices = indices if size else []
     if variation == "state":  # Loading backwards and twice gives each sample another history.
         indices = indices[::-1] * 2
-    fetcher = Fetcher(FetchSpec(dataset, lambda sample: sample, batched=False), np.empty)
+    fetcher = Fetcher(FetchSpec(dataset, _unchanged, batched=False), np.empty)
     digests: _Digests = {-1: {"len(dataset)": str(size)}}
     for index in indices:
-        sample, _ = fetcher.fetch(0, 0, [(index, 0)], lambda row: None)
+        sample, _ = fetcher.fetch(Task(0, 0, [(index, 0)]))
         digests[index] = {
             path: hashlib.sha256(data).hexdigest() for path, data in _fields(sample, "sample")
         }
-    (Path(folder) / name).write_bytes(pickle.dumps(digests))
+    return digests
 
 
-def _differences(dataset: Any, count: int) -> tuple[dict[str, tuple[str, int]], int]:
-    """Runs the dataset in several processes that differ, and compares their samples.
+def _unchanged(sample: Any) -> Any:
+    return sample
 
-    Returns the fields that vary and the number of samples compared. Each field maps to the first
-    variation that changed it, and an index at which it did.
-    """
-    # Each run differs from the first in one way. A small set often has the same order under two
-    # hash seeds, so several are tried.
-    runs = [
-        ("", 1),
-        ("unseeded", 1),
-        ("state", 1),
-        ("worker", 1),
-        *(("hash", n) for n in (2, 3, 4)),
-    ]
+
+def main(folder: str, name: str, count: str, variation: str) -> None:
+    """Runs in each of the audit's clean processes, and writes its digests to a file."""
+    with open(Path(folder) / "dataset", "rb") as file:
+        dataset = pickled_dataset.unpack(file.fileno())[0]["dataset"]
+    if HAVE_TORCH:
+        torch.set_num_threads(1)
+    (Path(folder) / name).write_bytes(pickle.dumps(_digests(dataset, int(count), variation)))
+
+
+def _in_clean_processes(dataset: Any, count: int, variations: tuple[str, ...]) -> _Runs:
+    # A small set often has the same order under two hash seeds, so several are tried.
+    runs = [*((it, 1) for it in variations), *(("hash", seed) for seed in (2, 3, 4))]
     with tempfile.TemporaryDirectory(prefix="seedfeed-audit-") as folder:
         with open(Path(folder) / "dataset", "wb") as file:
             file.writelines(
                 part.data for part in pickled_dataset.PickledDataset({"dataset": dataset}).parts
             )
 
-        def run(place: int) -> _Digests:
+        def run(place: int) -> tuple[str, _Digests]:
             variation, hash_seed = runs[place]
             done = subprocess.run(
                 fresh_python(__name__, folder, str(place), str(count), variation),
@@ -166,37 +175,102 @@ def _differences(dataset: Any, count: int) -> tuple[dict[str, tuple[str, int]], 
                 errors="replace",
             )
             if done.returncode != 0:
-                raise _core.Error(f"the dataset failed in a fresh process:\n{done.stderr}")
-            digests: _Digests = pickle.loads((Path(folder) / str(place)).read_bytes())
-            return digests
+                raise _core.Error(f"the dataset failed in a clean process:\n{done.stderr}")
+            return variation, pickle.loads((Path(folder) / str(place)).read_bytes())
 
         with ThreadPoolExecutor(_core.usable_cores()) as pool:
-            first, *others = pool.map(run, range(len(runs)))
+            return list(pool.map(run, range(len(runs))))
+
+
+class _Trials:
+    """A dataset whose sample for a variation is the audited dataset's digests."""
+
+    def __init__(self, dataset: Any, count: int) -> None:
+        self._dataset = dataset
+        self._count = count
+
+    def __getitem__(self, variation: str) -> tuple[str, _Digests]:
+        return variation, _digests(self._dataset, self._count, variation)
+
+
+def _in_forks(dataset: Any, count: int, variations: tuple[str, ...]) -> _Runs:
+    """Each run has a new worker, which sees the caller as it is and leaves it unchanged."""
+    with DataLoader[Any](
+        _Trials(dataset, count),
+        None,
+        sampler=variations,
+        num_workers=1,
+        collate_fn=_unchanged,
+        multiprocessing_context="fork",
+        seed=0,
+        socket="",
+    ) as loader:
+        return [loader.get_batch(0, step) for step in range(len(variations))]
+
+
+def _varying(runs: _Runs) -> dict[str, tuple[str, int]]:
+    """Maps each field that varies to the first variation that changed it, and an index."""
+    (_, first), *others = runs
     found: dict[str, tuple[str, int]] = {}
-    for (variation, _), other in zip(runs[1:], others, strict=True):
+    for variation, other in others:
         for index in sorted(first.keys() & other.keys()):
             for path, digest in first[index].items():
                 if other[index].get(path, digest) != digest:
                     found.setdefault(path, (variation, max(index, 0)))
-    return found, len(first) - 1
+    return found
 
 
-def audit(dataset: Any, *, samples: int = 16) -> Report:
-    """Loads some samples in fresh processes, and names each field that is not reproducible.
+class _Differences(NamedTuple):
+    fields: dict[str, tuple[str, int]]
+    samples: int
+    notes: list[str]
+
+
+def _differences(dataset: Any, count: int, spawns: bool) -> _Differences:
+    """Runs the dataset in several processes, each of which differs from the first in one way."""
+    every = ("", "unseeded", "state", "worker")
+    forks = _in_forks(dataset, count, every[:1] if spawns else every)
+    found, samples = _varying(forks), len(forks[0][1]) - 1
+    try:
+        clean = _in_clean_processes(dataset, count, every if spawns else every[:2])
+    except _core.Error as error:
+        if spawns:
+            raise
+        cause = str(error).strip().splitlines()[-1].partition(". ")[0]
+        note = f"other hash seeds were not tried, since that takes a clean process ({cause})"
+        return _Differences(found, samples, [note])
+    found = _varying(clean) | found
+    of_caller = _varying([clean[0], ("caller", forks[0][1])])
+    if spawns:
+        return _Differences(of_caller | found, samples, [])
+    notes = [
+        f"{path} depends on something that this program has set in an imported module, so it would "
+        "differ under multiprocessing_context='spawn'"
+        for path in of_caller
+        if path not in found
+    ]
+    return _Differences(found, samples, notes)
+
+
+def audit(dataset: Any, *, samples: int = 16, multiprocessing_context: Any = None) -> Report:
+    """Loads some samples in other processes, and names each field that is not reproducible.
 
     The processes differ in the order of loading, the hash seed and the worker's id. Given a
     function that builds the dataset, each process calls it, so the building is checked too.
+    `multiprocessing_context` is the loader's. Clean processes must agree with the caller too.
     """
     count = whole_number("samples", samples, 1)
+    spawns = requested(as_context(multiprocessing_context)) == SPAWN
     if find_source(dataset)[0] is not None:
         raise ArgumentError("a native source runs no code of yours, so there is nothing to audit")
-    found, checked = _differences(dataset, count)
-    in_loading = _differences(dataset(), count)[0] if found and _is_builder(dataset) else found
+    found, checked, notes = _differences(dataset, count, spawns)
+    built = found and _is_builder(dataset)
+    in_loading = _differences(dataset(), count, spawns).fields if built else found
     findings = []
     for path, (variation, index) in found.items():
-        if path in in_loading:
-            cause = _CAUSES[in_loading[path][0]]
+        if path in in_loading or variation == "caller":
+            cause = _CAUSES[in_loading.get(path, found[path])[0]]
         else:
             cause = _BUILDING_CAUSES.get(variation, _BUILDING_CAUSES["unseeded"])
         findings.append(Finding(path, cause, index))
-    return Report(tuple(findings), checked)
+    return Report(tuple(findings), checked, tuple(notes))

@@ -16,7 +16,9 @@ MAY_IMPORT = {
     "_orders": {"_worker"},
     "_engines": {"_worker"},
     "_loader": {"_engines", "_orders", "_worker", "sources"},
-    "_audit": {"_worker", "sources"},
+    "_audit": {"_engines", "_loader", "_worker", "sources"},
+    "_patch": {"_loader"},
+    "integrations": {"_loader", "_orders"},
     "_old_modules": {"_engines", "_loader", "_orders", "_worker", "ops", "sources"},
 }
 

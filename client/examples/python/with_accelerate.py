@@ -1,7 +1,6 @@
 """Accelerate with Seedfeed's loader: accelerate launch with_accelerate.py FOLDER [STOP_AFTER]
 
-prepare() would swap the loader for torch's, so it gets only the model and the optimizer. The loader
-takes its rank itself, and joins Accelerate's checkpoints.
+accelerator.prepare would swap the loader for torch's, so the loader has a prepare of its own.
 """
 
 import hashlib
@@ -12,6 +11,7 @@ import torch
 from accelerate import Accelerator
 
 import seedfeed
+from seedfeed.integrations.accelerate import prepare
 
 
 class NoisyLine(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
@@ -29,15 +29,9 @@ def main(folder: str, stop_after: str = "0") -> None:
     model = torch.nn.Linear(1, 1)
     model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), 0.05))
     loader: seedfeed.DataLoader[tuple[torch.Tensor, torch.Tensor]] = seedfeed.DataLoader(
-        NoisyLine(),
-        batch_size=4,
-        shuffle=True,
-        num_workers=1,
-        seed=0,
-        rank=accelerator.process_index,
-        world_size=accelerator.num_processes,
+        NoisyLine(), batch_size=4, shuffle=True, num_workers=1
     )
-    accelerator.register_for_checkpointing(loader)
+    loader = prepare(accelerator, loader)
     if Path(folder).exists():
         accelerator.load_state(folder)
 
@@ -45,8 +39,7 @@ def main(folder: str, stop_after: str = "0") -> None:
     while loader.epoch < 2:
         for x, y in loader:
             optimizer.zero_grad()
-            error = model(x.to(accelerator.device)) - y.to(accelerator.device)
-            accelerator.backward(error.square().mean())
+            accelerator.backward((model(x) - y).square().mean())
             optimizer.step()
             steps += 1
             if steps == int(stop_after):

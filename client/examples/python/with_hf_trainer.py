@@ -1,43 +1,19 @@
 """The Hugging Face Trainer with Seedfeed's loader: with_hf_trainer.py FOLDER WORKERS [CHECKPOINT]
 
-The Trainer would swap the loader for torch's. SeedfeedTrainer, below, keeps it.
+The Trainer would use torch's loader. TrainerMixin makes it use Seedfeed's, and resume it.
 """
 
 import hashlib
 import sys
-from typing import Any
-from unittest import mock
 
 import torch
 import transformers
 
-import seedfeed
+from seedfeed.integrations.transformers import TrainerMixin
 
 
-class SeedfeedTrainer(transformers.Trainer):
-    def get_train_dataloader(self) -> seedfeed.DataLoader[Any]:
-        return seedfeed.DataLoader(
-            self.train_dataset,
-            self.args.train_batch_size,
-            shuffle=True,
-            num_workers=self.args.dataloader_num_workers,
-            collate_fn=self.data_collator,
-            drop_last=self.args.dataloader_drop_last,
-            seed=self.args.seed if self.args.data_seed is None else self.args.data_seed,
-            rank=self.args.process_index,
-            world_size=self.args.world_size,
-        )
-
-    def train(self, *args: Any, **kwargs: Any) -> Any:
-        # To resume in mid-epoch the Trainer would wrap the dataset in a torch loader.
-        with mock.patch("transformers.trainer.skip_first_batches", self._skip):
-            return super().train(*args, **kwargs)
-
-    def _skip(self, loader: seedfeed.DataLoader[Any], steps: int) -> seedfeed.DataLoader[Any]:
-        epoch = int(self.state.epoch or 0)
-        position = steps * self.args.train_batch_size * self.args.world_size
-        loader.load_state_dict({**loader.state_dict(), "epoch": epoch, "position": position})
-        return loader
+class SeedfeedTrainer(TrainerMixin, transformers.Trainer):
+    pass
 
 
 class NoisyLine(torch.utils.data.Dataset[dict[str, torch.Tensor]]):

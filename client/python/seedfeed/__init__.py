@@ -1,11 +1,13 @@
 """Seedfeed: data loading that gives the same stream whatever the workers, crashes and resumes."""
 
 from seedfeed import _core, _old_modules
+from seedfeed import integrations as integrations
 from seedfeed._audit import Report as Report
 from seedfeed._audit import audit as audit
 from seedfeed._core import Error as Error
 from seedfeed._loader.batch_info import BatchInfo as BatchInfo
 from seedfeed._loader.loader import DataLoader as DataLoader
+from seedfeed._patch import patch_torch as patch_torch
 from seedfeed._worker.fetch import get_worker_info as get_worker_info
 from seedfeed._worker.seeding import rng as rng
 from seedfeed.ops import *  # noqa: F403

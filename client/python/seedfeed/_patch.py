@@ -1,0 +1,28 @@
+"""sf.patch_torch, for libraries that build their own loader."""
+
+import sys
+from types import ModuleType
+
+from seedfeed import _core, _torch
+from seedfeed._loader.loader import DataLoader
+
+
+def patch_torch() -> None:
+    """Makes `torch.utils.data.DataLoader` Seedfeed's loader, for the rest of the process.
+
+    It also holds for modules that have already imported torch's loader or derived a class from it.
+    Loaders that already exist stay as they are.
+    """
+    if not _torch.HAVE_TORCH:
+        raise _core.Error("patch_torch needs torch installed")
+    original = _torch.DataLoader
+    for subclass in original.__subclasses__():
+        if not issubclass(subclass, DataLoader):
+            subclass.__bases__ = tuple(
+                DataLoader if base is original else base for base in subclass.__bases__
+            )
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType) and module is not _torch:
+            # A lazy module would be imported if it were asked for its attributes in the usual way.
+            names = object.__getattribute__(module, "__dict__")
+            names.update({name: DataLoader for name, it in list(names.items()) if it is original})

@@ -1,0 +1,115 @@
+"""Seedfeed's loader under the Hugging Face Trainer."""
+
+import json
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from seedfeed import _core
+from seedfeed._loader.loader import DataLoader
+from seedfeed.integrations._ranks import batch_size_of_rank, data_ranks, sharding
+
+__all__ = ["TrainerMixin"]
+
+_STATE_FILE = "seedfeed_state.json"
+
+if TYPE_CHECKING:
+    _Trainer = Any
+else:
+    _Trainer = object
+
+
+class TrainerMixin(_Trainer):  # type: ignore[misc]
+    """Makes a Trainer train from Seedfeed's loader: `class Mine(TrainerMixin, Trainer): ...`
+
+    The Trainer's own arguments, sampler and removal of columns apply. Each checkpoint holds the
+    loader's state, so a resume loads no batch twice. Evaluation keeps torch's loader.
+    """
+
+    _seedfeed_loader: DataLoader[Any] | None = None
+    _seedfeed_restored = False
+
+    def _get_dataloader(
+        self,
+        dataset: Any,
+        description: str,
+        batch_size: int,
+        sampler_fn: Callable[[Any], Any] | None = None,
+        is_training: bool = False,
+        **others: Any,
+    ) -> Any:
+        if not is_training:
+            return super()._get_dataloader(dataset, description, batch_size, sampler_fn, **others)
+        args, collator = self.args, self.data_collator
+        if isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ())):
+            dataset = self._remove_unused_columns(dataset, description=description)
+        else:
+            collator = self._get_collator_with_removed_columns(collator, description=description)
+        sampler = sampler_fn(dataset) if sampler_fn else None
+        rank, world_size = data_ranks(self.accelerator)
+        if type(sampler).__name__ == "BatchRebalanceSampler":  # It yields this rank's batches.
+            order = {"batch_sampler": sampler, "shard_sampler": False}
+            order.update(rank=rank, world_size=world_size)
+        else:
+            order = {
+                "batch_size": batch_size_of_rank(self.accelerator, batch_size),
+                "sampler": sampler,
+            }
+            order.update(sharding(sampler, rank, world_size), drop_last=args.dataloader_drop_last)
+        self._seedfeed_loader = DataLoader(
+            dataset,
+            num_workers=args.dataloader_num_workers,
+            collate_fn=collator,
+            pin_memory=args.dataloader_pin_memory,
+            persistent_workers=args.dataloader_persistent_workers,
+            prefetch_factor=args.dataloader_prefetch_factor,
+            multiprocessing_context=getattr(args, "dataloader_multiprocessing_context", None),
+            seed=args.seed if args.data_seed is None else args.data_seed,
+            **order,
+        )
+        return self._seedfeed_loader
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        super()._save_rng_state(output_dir)
+        loader = self._training_loader()
+        if self.args.should_save and loader is not None:
+            (Path(output_dir) / _STATE_FILE).write_text(json.dumps(loader.state_dict()))
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        loader, self._seedfeed_restored = self._seedfeed_loader, False
+        if checkpoint is None or loader is None or self.args.ignore_data_skip:
+            return
+        if (path := Path(checkpoint) / _STATE_FILE).exists():
+            loader.load_state_dict(path.read_text())
+            self._seedfeed_restored = True
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        """Returns the loader, which stands `num_batches` steps into the epoch."""
+        if not isinstance(dataloader, DataLoader):
+            return super().get_resumed_dataloader(dataloader, num_batches)
+        state = dataloader.state_dict()
+        position = dataloader._driver.run.order.position_of(num_batches)
+        if not self._seedfeed_restored:
+            warnings.warn(
+                f"the checkpoint has no {_STATE_FILE}, so the loader skips {num_batches} steps of "
+                "its own order; if another loader made the checkpoint, this epoch will skip and "
+                "repeat samples",
+                stacklevel=2,
+            )
+            place = {"epoch": int(self.state.epoch or 0), "position": position}
+            dataloader.load_state_dict({**state, **place})
+        elif int(state["position"]) != position:
+            raise _core.Error(
+                f"cannot resume: the loader was saved at position {state['position']}, but the "
+                f"Trainer counts {num_batches} steps, which end at {position}; keep the product of "
+                "the batch size, the world size and gradient_accumulation_steps as it was"
+            )
+        return dataloader
+
+    def _training_loader(self) -> DataLoader[Any] | None:
+        """Returns the loader that training uses. A callback may have asked for another since."""
+        loader = self.callback_handler.train_dataloader
+        return loader if isinstance(loader, DataLoader) else None

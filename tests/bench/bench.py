@@ -23,9 +23,13 @@ WORKS = {
     "cached": {"dali": 8},
     "recipe": {"torch-pillow": 2.5},
     "tokens": {"torch": 10},
-    "python-integers": {"torch": 3},
-    "python-tensors": {"torch": 3},
+    "python-integers": {"torch": 7},
+    "python-tensors": {"torch": 9},
     "python-pillow": {"torch": 1},
+    "python-arrow": {"torch": 1},
+    "inline-arrow": {"torch": 0.9},
+    "inline-tensors": {"torch": 0.8},
+    "short-epochs": {"torch": 0.9},
 }
 
 
@@ -59,7 +63,8 @@ def rates(work, photos, build, scratch, ratios):
         for loader in list(measured):
             try:
                 arguments = work, loader, photos, scratch
-                measured[loader] += measure(build, loader, "contenders.py", *arguments)
+                program = "python_costs.py" if work == "short-epochs" else "contenders.py"
+                measured[loader] += measure(build, loader, program, *arguments)
             except RuntimeError as error:
                 if loader not in ("ffcv", "spdl", "grain"):
                     raise
@@ -87,8 +92,18 @@ def resume(build, scratch):
             yield f"{mode:<7}{loader:<17}{seconds:>8.3f} s, {grown:>5.0f} MB more  {ratio}"
 
 
+def strings(build):
+    rounds = [
+        [measure(build, it, "python_costs.py", "strings", it)[0] for it in ("seedfeed", "torch")]
+        for _ in range(ROUNDS)
+    ]
+    ours, theirs = np.median(rounds, 0)
+    verdict = "meeting" if ours <= 1.1 * theirs else "MISSING"
+    yield f"{ours:.0f} MB against torch's {theirs:.0f}: {ours / theirs:.2f}x, {verdict} at most 1.1x"
+
+
 def main(photos, build, *chosen):
-    build, known = Path(build), [*WORKS, "resume", *FIGURES]
+    build, known = Path(build), [*WORKS, "resume", "strings", *FIGURES]
     if unknown := set(chosen) - set(known):
         sys.exit(f"no such work: {', '.join(unknown)}; there are {', '.join(known)}")
     missed, ratios = False, {}
@@ -98,10 +113,10 @@ def main(photos, build, *chosen):
         for work in chosen or known:
             if work in WORKS:
                 lines = rates(work, photos, build, scratch, ratios)
+            elif work in FIGURES:
+                lines = FIGURES[work](photos, scratch)
             else:
-                lines = (
-                    FIGURES[work](photos, scratch) if work in FIGURES else resume(build, scratch)
-                )
+                lines = resume(build, scratch) if work == "resume" else strings(build)
             for line in lines:
                 print(f"{work:<17}{line}", flush=True)
                 missed |= "MISSING" in line

@@ -76,6 +76,14 @@ def python_dataset(work, loader, photos, scratch):
     if work == "python-tensors":
         tensors = torch.rand(64, 3, 224, 224)
         return Long(lambda index: tensors[index % 64], 10**6), None
+    if work == "inline-tensors":
+        return torch.utils.data.TensorDataset(torch.rand(10**5, 32), torch.arange(10**5)), None
+    if work.endswith("-arrow"):
+        import datasets
+
+        ids = np.random.default_rng(0).integers(0, 50257, (300_000, 128), np.int32)
+        columns = {"input_ids": ids, "attention_mask": np.ones_like(ids, np.int8)}
+        return datasets.Dataset.from_dict(columns).with_format("torch"), None
     if work == "tokens":
         tokens = np.asarray(np.memmap(scratch / "tokens.bin", np.uint16, "r"))
         windows = (len(tokens) - 1) // 2048
@@ -99,10 +107,10 @@ def python_dataset(work, loader, photos, scratch):
 
 def start(work, loader, photos, scratch):
     """An iterable of batches, and their size."""
-    size = {"tokens": 16, "python-integers": 8}.get(work, 64)
+    size = {"tokens": 16, "python-integers": 8}.get(work, 1024 if "arrow" in work else 64)
     if hasattr(peers, loader):
         return getattr(peers, loader)(photos, scratch), size
-    if loader.startswith("seedfeed") and not work.startswith("python"):
+    if loader.startswith("seedfeed") and not work.startswith(("python", "inline")):
         return native(work, photos, scratch, 1 if loader == "seedfeed-1-worker" else WORKERS), size
     import torch
 
@@ -111,7 +119,9 @@ def start(work, loader, photos, scratch):
     torch.set_num_threads(1)
     kind = seedfeed.DataLoader if loader == "seedfeed" else torch.utils.data.DataLoader
     dataset, collate = python_dataset(work, loader, photos, scratch)
-    depth = 4 if size == 64 else 16
+    if work.startswith("inline"):
+        return kind(dataset, size, True), size
+    depth = 4 if size >= 64 else 16
     options = {"num_workers": WORKERS, "prefetch_factor": depth, "collate_fn": collate}
     return kind(dataset, size, True, **options), size
 

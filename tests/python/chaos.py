@@ -18,7 +18,18 @@ from pathlib import Path
 import numpy as np
 
 import seedfeed as sf
-from support import AUGMENT, Made, alive, descendants, eventually, noise, rows_of, save
+from support import (
+    AUGMENT,
+    Made,
+    alive,
+    descendants,
+    eventually,
+    members_of,
+    noise,
+    parent_of,
+    rows_of,
+    save,
+)
 
 EPOCHS = 50
 
@@ -32,8 +43,14 @@ def kill(pid):
     return False
 
 
+def snapshots_of(workers):
+    """Returns the snapshots of forked workers. They make up the process group of their parent."""
+    group = os.getpgid(parent_of(workers[0])) if workers else None
+    return [] if group in (None, os.getpgid(0)) else members_of(group)
+
+
 class Killer(threading.Thread):
-    """Each kill picks a worker, the Python template or the daemon of one of the loaders."""
+    """Each kill picks a worker, a snapshot, a template or the daemon of one of the loaders."""
 
     def __init__(self, loaders, kills, seconds, seed):
         super().__init__(daemon=True)
@@ -46,10 +63,13 @@ class Killer(threading.Thread):
             name = self.chance.choice(list(self.loaders))
             stats = self.loaders[name].stats()
             with suppress(OSError):
-                others = set(descendants(stats["daemon_pid"])) - set(stats["worker_pids"])
-                victims = {"worker": stats["worker_pids"], "daemon": [stats["daemon_pid"]]}
-                victims["template"] = sorted(others) if name == "python" else []
-                (role,) = self.chance.choices(list(victims), [7, 1.5, 1.5])
+                workers, daemon = stats["worker_pids"], stats["daemon_pid"]
+                victims = {"worker": workers, "daemon": [daemon]}
+                if name == "python":
+                    victims["snapshot"] = snapshots_of(workers)
+                elif name == "spawned":
+                    victims["template"] = sorted(set(descendants(daemon)) - set(workers))
+                (role,) = self.chance.choices(list(victims), [7, 1.5, 1.5][: len(victims)])
                 if victims[role] and kill(self.chance.choice(victims[role])):
                     self.done[f"{name} {role}"] += 1
 
@@ -63,15 +83,16 @@ def footprint(pid):
 def chaos(datasets, kills, seconds, seed=0, each_epoch=lambda: None):
     """Returns the kills by kind and the batches checked. Raises if one batch differs."""
 
-    def make(dataset, workers):
+    def make(name, workers):
         options = {"persistent_workers": workers > 0, "seed": 0, "output": "numpy"}
-        return sf.DataLoader(dataset, 4, True, num_workers=workers, **options)
+        options["multiprocessing_context"] = "spawn" if name == "spawned" else None
+        return sf.DataLoader(datasets[name], 4, True, num_workers=workers, **options)
 
     expected = {}
-    for name, dataset in datasets.items():
-        with make(dataset, 0) as calm:
+    for name in datasets:
+        with make(name, 0) as calm:
             expected[name] = [[rows_of(batch) for batch in calm] for _ in range(EPOCHS)]
-    loaders = {name: make(dataset, 2) for name, dataset in datasets.items()}
+    loaders = {name: make(name, 2) for name in datasets}
     held = {name: next(iter(loader)) for name, loader in loaders.items()}
     killer, checked = Killer(loaders, kills, seconds, seed), 0
     killer.start()
@@ -89,10 +110,11 @@ def chaos(datasets, kills, seconds, seed=0, each_epoch=lambda: None):
     return killer.done, checked
 
 
-def recovery_milliseconds(dataset, victim):
+def recovery_milliseconds(dataset, method, victim):
     """Times a loader with one worker, from a kill to the first batch that is made after it."""
     times = []
-    with sf.DataLoader(dataset, 4, num_workers=1, persistent_workers=True) as loader:
+    options = {"persistent_workers": True, "multiprocessing_context": method}
+    with sf.DataLoader(dataset, 4, num_workers=1, **options) as loader:
         loader.get_batch(0, 0)
         for _ in range(20):
             pid = int(np.ravel(loader.stats()[victim])[0])
@@ -112,6 +134,7 @@ def soak(kills, seconds):
             "native": sf.ImageFolder(folder, AUGMENT),
             "python": Made(64, lambda index: (index, np.random.rand(5000))),
         }
+        datasets["spawned"] = datasets["python"]
         usage = []
         done, checked = chaos(
             datasets, kills, seconds, each_epoch=lambda: usage.append(footprint(os.getpid()))
@@ -138,8 +161,9 @@ def soak(kills, seconds):
         assert late[1] <= early[1]
 
         for name, dataset in datasets.items():
+            method = "spawn" if name == "spawned" else None
             for role, victim in [("worker", "worker_pids"), ("daemon", "daemon_pid")]:
-                print(f"recovery, {name} {role}: {recovery_milliseconds(dataset, victim)}")
+                print(f"recovery, {name} {role}: {recovery_milliseconds(dataset, method, victim)}")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ WORKS = {
     "recipe": {"torch-pillow": 2.5},
     "tokens": {"torch": 10},
     "python-integers": {"torch": 7},
-    "python-tensors": {"torch": 9},
+    "python-tensors": {"torch": 4},
     "python-pillow": {"torch": 1},
     "python-arrow": {"torch": 1},
     "inline-arrow": {"torch": 0.9},

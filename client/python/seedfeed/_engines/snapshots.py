@@ -3,7 +3,9 @@
 import os
 import signal
 import socket
+import threading
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 
 from seedfeed import _core
@@ -48,14 +50,33 @@ class Snapshots:
         """Returns whether both snapshots have died."""
         return self._end.alive and bool(snapshot.readable([self._lifeline.fileno()], 0))
 
-    def end(self, dismissed: bool) -> None:
-        """Ends the snapshots. If their workers have been `dismissed`, it first waits for those."""
+    def end(self, dismiss_workers: Callable[[], None] | None = None) -> None:
+        """Ends the snapshots. Given a way to dismiss their workers, it first waits for those."""
         try:
-            if dismissed and self._end.alive and self._lifeline.fileno() >= 0:
+            waits = dismiss_workers and self._end.alive and self._lifeline.fileno() >= 0
+            if waits:
                 self._requests.shutdown(socket.SHUT_WR)
-                snapshot.readable([self._lifeline.fileno()], snapshot.GRACE + 0.5)
+            if dismiss_workers:
+                dismiss_workers()
+            if waits and snapshot.readable([self._lifeline.fileno()], snapshot.GRACE + 0.5):
+                self._reap_later()
         finally:
             self._end()
+
+    def _reap_later(self) -> None:
+        """The snapshots have closed their files, and the trainer need not wait for their memory."""
+        with suppress(RuntimeError):  # No thread can start while the interpreter exits.
+            threading.Thread(
+                target=_reap, args=[self.pid], name="seedfeed-reaper", daemon=True
+            ).start()
+            self._end.detach()
+            self._requests.close()
+            self._lifeline.close()
+
+
+def _reap(pid: int) -> None:
+    with suppress(ChildProcessError):
+        os.waitpid(pid, 0)
 
 
 def _end(pid: int, requests: socket.socket, lifeline: socket.socket) -> None:

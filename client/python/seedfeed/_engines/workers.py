@@ -87,7 +87,7 @@ class WorkerEngine(DaemonEngine):
         self._workers_id = next(_workers_ids)
         if self._pickled is None:
             self._snapshots, self._delivered = Snapshots(self._work), False
-            self._end = weakref.finalize(self, _dismiss, self._client, self._snapshots)
+            self._end = weakref.finalize(self, self._snapshots.end, self._client.dismiss_workers)
         self._open()
 
     def _open(self) -> None:
@@ -167,7 +167,7 @@ class WorkerEngine(DaemonEngine):
         except _core.Error as error:
             raise _core.Error(f"{cause}, and {error}.\n{detail}") from error
         assert self._snapshots is not None
-        self._snapshots.end(dismissed=False)  # Deadlocked workers would never exit by themselves.
+        self._snapshots.end()  # Deadlocked workers would never exit by themselves.
         self.dismiss()
         self._method.give_up_forking()
         self._start_processes()
@@ -180,15 +180,6 @@ class WorkerEngine(DaemonEngine):
 
     def _read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
         return read_slot(slot, offsets[0], copy, self._pickled.by_value if self._pickled else [])
-
-
-def _dismiss(client: _core.DaemonClient, snapshots: Snapshots) -> None:
-    dismissed = False
-    try:
-        client.dismiss_workers()
-        dismissed = True
-    finally:
-        snapshots.end(dismissed)
 
 
 def _working_directory() -> bytes:

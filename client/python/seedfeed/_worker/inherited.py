@@ -5,12 +5,14 @@ import io
 import os
 import signal
 import stat
+import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from seedfeed._worker.search import find
 
 _GPU_DEVICES = ("/dev/nvidia", "/dev/dri/", "/dev/kfd")
+_OURS = "/memfd:seedfeed"  # A snapshot closes the segments of every loader.
 # A terminal or a scheduler sends these to a whole job. The trainer's handlers for them may save a
 # checkpoint, which a worker's old copy of the trainer must never do.
 _JOB_SIGNALS = (
@@ -50,7 +52,7 @@ class Inheritance:
         for fd in map(int, os.listdir("/proc/self/fd")):
             with suppress(OSError):  # The listing's own descriptor is closed by now.
                 mode = os.fstat(fd).st_mode
-                if stat.S_ISREG(mode) and fd > 2:
+                if stat.S_ISREG(mode) and fd > 2 and not os.readlink(_link(fd)).startswith(_OURS):
                     flags = fcntl.fcntl(fd, fcntl.F_GETFL)
                     self._files.append(_File(fd, flags, os.lseek(fd, 0, os.SEEK_CUR)))
                 elif stat.S_ISCHR(mode) and os.readlink(_link(fd)).startswith(_GPU_DEVICES):
@@ -89,3 +91,18 @@ class Inheritance:
 
 def _link(fd: int) -> str:
     return f"/proc/self/fd/{fd}"
+
+
+def release_files(last: int) -> None:
+    """Closes every descriptor but the standard three, and `last` after the others.
+
+    A process that exits does that only after it has freed its memory, which takes much longer.
+    """
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd > 2 and fd != last:
+            with suppress(OSError):  # The listing's own descriptor is closed by now.
+                os.close(fd)
+    os.close(last)
+    # Whoever waits for that descriptor, and then the next epoch's workers, should have the cores.
+    os.nice(19)
+    time.sleep(0.005)

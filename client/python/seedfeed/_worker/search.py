@@ -15,6 +15,7 @@ import numpy as np
 from seedfeed._torch import Tensor
 
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque)
+_PLAIN = (dict, list, tuple)
 _LEAVES = frozenset({int, float, bool, complex, str, bytes, type(None), np.ndarray, Tensor})
 # The search looks at this many items of a long container, and goes on only if it finds something
 # among them. So a list of a million file names is not searched to its end.
@@ -94,6 +95,11 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
         yield ".__class__", kind
 
 
+def _holds_only(container: Any, kinds: frozenset[Any]) -> bool:
+    items = container.values() if type(container) is dict else container
+    return kinds.issuperset(map(type, islice(items, _GLANCE)))
+
+
 def find(root: Any, kinds: tuple[type, ...], ignored: Iterable[Any] = ()) -> dict[str, Any]:
     """Returns every object of the given kinds, keyed by its shortest path from `root`."""
     seen = {id(value): value for value in ignored}
@@ -104,7 +110,7 @@ def find(root: Any, kinds: tuple[type, ...], ignored: Iterable[Any] = ()) -> dic
     while queue or unfinished:
         if queue:
             path, value = queue.popleft()
-            if id(value) in seen:
+            if id(value) in seen or (type(value) in _PLAIN and _holds_only(value, leaves)):
                 continue
             seen[id(value)] = value
             if issubclass(type(value), kinds):

@@ -8,19 +8,22 @@ twin. seedfeed._engines.snapshots is the trainer's end.
 import fcntl
 import gc
 import multiprocessing
+import multiprocessing.popen_fork  # Each snapshot would otherwise import this for itself.
 import os
 import select
 import signal
 import socket
+import threading
 import time
 import traceback
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
+from multiprocessing.util import Finalize
 from typing import NamedTuple, NoReturn
 
 from seedfeed import _core, _daemon
-from seedfeed._worker.inherited import Inheritance
-from seedfeed._worker.serve import Work, serve
+from seedfeed._worker.inherited import Inheritance, release_files
+from seedfeed._worker.serve import Work, flush_output, serve
 
 # A dismissed worker has this many seconds to finish its sample and release the trainer's locks.
 GRACE = 2.0
@@ -61,25 +64,36 @@ class _Snapshot:
         self._children: dict[int, _Child] = {}  # The key is the descriptor of the tripwire.
         self._fork_twin()
 
-    def serve(self) -> None:
+    def serve(self) -> NoReturn:
         with suppress(_core.Dismissed):
             while True:
                 watched = [self._requests.fileno(), self._twin.fileno(), *self._children]
                 ready = readable(watched, None)
+                request = self._requests.receive()
                 self._reap(ready)
-                if (request := self._requests.receive()) is not None:
+                if request is not None:
                     self._fork_worker(request)
                     del request
                 elif self._twin.fileno() in ready:
                     self._twin.close()
                     self._reap_twin()
                     self._fork_twin()
-        deadline = time.monotonic() + GRACE
-        while self._children:
-            self._reap(
-                readable([*self._children], deadline - time.monotonic()) or [*self._children]
-            )
+        self._leave()
+
+    def _leave(self) -> NoReturn:
+        """Waits for the dismissed workers. The trainer goes on when the lifeline has been closed."""
+        deadline, working = time.monotonic() + GRACE, {*self._children}
+        while working and (done := readable([*working], deadline - time.monotonic())):
+            working -= {*done}
+        self._reap([*working])
+        pids = [process.pid for process, _, _ in self._children.values() if process.pid]
+        release_files(last=self._lifeline)
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
         self._reap_twin()
+        os._exit(0)
 
     def _fork_twin(self) -> None:
         ours, theirs = socket.socketpair()
@@ -141,10 +155,20 @@ class _Snapshot:
         link = _core.WorkerLink(request, [tripwire.detach(), stack_tripwire.detach()])
         self._inheritance.receive_signals()
         serve(link, request.number, self._own_work)
+        # This runs after multiprocessing's other finalizers, which flush the worker's queues.
+        Finalize(None, _exit_worker, (armed.fileno(),), exitpriority=-1000)
 
     def _own_work(self) -> Work:
         self._inheritance.reopen_files(self._work.spec.dataset)
         return self._work
+
+
+def _exit_worker(armed: int) -> None:
+    """Lets the snapshot see at once that a worker has finished, unless it has threads to wait for."""
+    if all(it.daemon or it is threading.current_thread() for it in threading.enumerate()):
+        flush_output()
+        release_files(last=armed)
+        os._exit(0)
 
 
 def main(requests: int, lifeline: int, work: Work, inheritance: Inheritance) -> NoReturn:
@@ -159,7 +183,6 @@ def main(requests: int, lifeline: int, work: Work, inheritance: Inheritance) -> 
         _daemon.close_inherited()
         inheritance.drop_devices()
         _Snapshot(requests, lifeline, work, inheritance).serve()
-        os._exit(0)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -99,7 +99,7 @@ def strings(build):
     ]
     ours, theirs = np.median(rounds, 0)
     verdict = "meeting" if ours <= 1.1 * theirs else "MISSING"
-    yield f"{ours:.0f} MB against torch's {theirs:.0f}: {ours / theirs:.2f}x, {verdict} at most 1.1x"
+    yield f"{ours:.0f} MB, torch {theirs:.0f}: {ours / theirs:.2f}x, {verdict} at most 1.1x"
 
 
 def main(photos, build, *chosen):

@@ -135,6 +135,47 @@ TEST(Progress, TheLargestStateIsSmallAndKeepsEveryBit) {
   EXPECT_EQ(progress.Saved(), far);
 }
 
+Progress::PassId Begin(Progress& progress, const Progress::Origin& origin = {}) {
+  std::string warning;
+  const Progress::PassId id = progress.Begin(origin, warning);
+  EXPECT_EQ(warning, "");
+  return id;
+}
+
+TEST(Progress, APeekLeavesTheRunAsItFoundIt) {
+  Progress progress = MakeProgress();
+  const Progress::PassId host = Begin(progress);
+  std::vector<uint64_t> peeked;
+  for (uint64_t position = 2; position < 8; position += 2) {
+    progress.Advance(host, position);
+    const Progress::PassId peek = Begin(progress);
+    peeked.push_back(progress.CursorOf(peek).value_or(Cursor{}).epoch);
+    progress.Advance(peek, 2);
+    progress.End(peek);
+    EXPECT_EQ(progress.Saved().at, (Cursor{0, 0, position}));
+  }
+  EXPECT_THAT(peeked, ::testing::Each(::testing::Ne(0U)));
+  EXPECT_NE(peeked[1], peeked[2]);
+  progress.Finish(host);
+  EXPECT_EQ(progress.Upcoming({}), (Cursor{0, 1, 0}));
+}
+
+TEST(Progress, PassesMadeTogetherAreAllRestored) {
+  Progress progress = MakeProgress();
+  const Progress::PassId left = Begin(progress, {.group = 1, .awaited = true});
+  progress.Advance(left, 2);
+  const Progress::PassId right = Begin(progress, {.group = 1});
+  progress.Advance(right, 2);
+  progress.Advance(left, 4);
+  EXPECT_EQ(MainEpoch(progress.CursorOf(right).value_or(Cursor{0, 9}).epoch), 0U);
+
+  Progress resumed = MakeProgress();
+  resumed.Restore(progress.Saved().Json());
+  EXPECT_EQ(resumed.CursorOf(Begin(resumed, {.group = 1, .awaited = true})),
+            progress.CursorOf(left));
+  EXPECT_EQ(resumed.CursorOf(Begin(resumed, {.group = 1})), progress.CursorOf(right));
+}
+
 TEST(Job, DeepNestingIsRefused) {
   std::string json;
   for (int depth = 0; depth < 100'000; ++depth) json += R"({"source":)";

@@ -184,7 +184,8 @@ FABRIC = """
     drawn = []
     for seed in (1, 2):
         fabric.seed_everything(seed)
-        drawn.append(next(iter(fabric.setup_dataloaders(sf.DataLoader(range(50), 25, sampler=sampler)))))
+        loader = fabric.setup_dataloaders(sf.DataLoader(range(50), 25, sampler=sampler))
+        drawn.append(next(iter(loader)))
     assert sorted(drawn[0].tolist()) != sorted(drawn[1].tolist())
     fabric.barrier()
 """

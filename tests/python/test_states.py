@@ -28,8 +28,8 @@ def test_a_state_survives_torchs_distributed_checkpoint(tmp_path, order):
     loader, resumed = (sf.DataLoader(NOISY, 4, **ORDERS[order]()) for _ in range(2))
     batches = iter(loader)
     next(batches), next(iter(loader)), next(batches)
-    dcp.save({"loader": loader}, checkpoint_id=tmp_path, no_dist=True)
-    dcp.load({"loader": resumed}, checkpoint_id=tmp_path, no_dist=True)
+    dcp.save({"loader": loader}, checkpoint_id=tmp_path)
+    dcp.load({"loader": resumed}, checkpoint_id=tmp_path)
     assert resumed.state_dict() == loader.state_dict()
     loader.load_state_dict(loader.state_dict())
     assert pull(resumed, 2) == pull(loader, 2)
@@ -40,9 +40,9 @@ def test_a_state_of_release_0_1_that_lost_its_empty_mapping_resumes(tmp_path):
 
     stored = json.loads((FIXTURES / "releases/0.1/states.json").read_text())["shuffled"]
     assert stored["state"]["shuffle"] == {}
-    dcp.save({"loader": stored["state"]}, checkpoint_id=tmp_path, no_dist=True)
+    dcp.save({"loader": stored["state"]}, checkpoint_id=tmp_path)
     loader = releases.stream_loader("shuffled")
-    dcp.load({"loader": loader}, checkpoint_id=tmp_path, no_dist=True)
+    dcp.load({"loader": loader}, checkpoint_id=tmp_path)
     assert pull(loader, 3) == stored["rows"]
 
 

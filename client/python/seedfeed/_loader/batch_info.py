@@ -30,7 +30,7 @@ class BatchInfo:
 
     @property
     def epoch(self) -> int:
-        """The number that get_batch takes. It is huge for a pass beside an epoch, such as a peek."""
+        """The number that get_batch takes. It is huge for a side epoch (docs/stream.md)."""
         return self._at[1]
 
     @property

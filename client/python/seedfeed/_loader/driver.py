@@ -150,7 +150,7 @@ class Driver:
         return transfer.receive(transfer.send(batch)) if transfer else batch
 
     def saver(self, bookmark: _core.Bookmark) -> Callable[[], dict[str, Any]]:
-        """Returns a function that gives the state at the loader's present place, even much later."""
+        """Returns a function that gives the state at the loader's present place."""
         run = self.run
         record = self._records.get(run.progress.followed)
         return partial(run.state, bookmark, record, self._start_method)
@@ -221,7 +221,7 @@ class Driver:
 
     def _method_of(self, arguments: Arguments) -> str | None:
         method = self.backend.start_method
-        return method and method.to_save(arguments.multiprocessing_context)
+        return method.to_save(arguments.multiprocessing_context) if method else None
 
 
 def _transfer_for(arguments: Arguments) -> Transfer | None:

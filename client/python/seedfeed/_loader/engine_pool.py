@@ -133,7 +133,8 @@ class EnginePool:
         idle = next((it for it in self._engines if not it.users), None)
         if idle:
             self._remove(idle)  # If opening fails, the engine is fit for neither purpose.
-        engine = self._backend.open(arguments, purpose, start, idle and (idle.engine, idle.purpose))
+        reusable = (idle.engine, idle.purpose) if idle else None
+        engine = self._backend.open(arguments, purpose, start, reusable)
         if idle and engine is not idle.engine:
             idle.engine.close()
         shared = SharedEngine(engine, purpose, self._backend.keeps_workers(arguments))

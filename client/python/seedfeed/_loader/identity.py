@@ -55,7 +55,8 @@ class Identifier:
         while isinstance(dataset, Subset) and hasattr(dataset, "indices"):
             digests.append(self._of_subset(len(digests), dataset.indices))
             dataset = dataset.dataset
-        if isinstance(dataset, getattr(sys.modules.get("datasets.arrow_dataset"), "Dataset", ())):
+        arrow = sys.modules.get("datasets.arrow_dataset")
+        if arrow and issubclass(type(dataset), arrow.Dataset):
             if self._seen.get(-1, (None,))[0] != dataset._fingerprint:
                 self._seen[-1] = dataset._fingerprint, _of_table(dataset)
             digests.append(self._seen[-1][1])

@@ -58,7 +58,7 @@ class LoaderIterator:
                 driver.meter.count(rows, time.perf_counter() - started)
                 self._batches += 1
         except BaseException:
-            # Python can raise KeyboardInterrupt whenever a call returns, and the batch is then lost.
+            # Python can raise KeyboardInterrupt whenever a call returns, and so lose the batch.
             if handed is not None:
                 handed[0].progress.advance(handed[0].id, handed[1])
             raise

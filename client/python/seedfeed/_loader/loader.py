@@ -137,7 +137,7 @@ class DataLoader(_torch.DataLoader[T_co]):
         given = zip(_LATER, (shard_sampler, device), strict=True)
         vars(self).update({name: value for name, value in given if value is not None})
 
-        reloaded = lightning.reloaded_loader(DataLoader)
+        reloaded = lightning.reloaded_loader()
         driver = assemble(
             self, backend, shard_sampler, None if reloaded is None else reloaded._driver.run
         )
@@ -146,7 +146,7 @@ class DataLoader(_torch.DataLoader[T_co]):
         if backend.starts_at_once:
             driver.start(self)
         self._driver = driver  # From here on, __setattr__ refuses changes.
-        original = lightning.rebuilt_loader(DataLoader)
+        original = lightning.rebuilt_loader()
         if original is not None and original._driver.run.is_restored:
             driver.restore(self, original.state_dict())
 

@@ -62,9 +62,9 @@ class Transfer:
         self._stream = None
         self._checked = False
         self._accelerator = _accelerator()
-        if self._accelerator is not None and self._device is not None:
-            if getattr(torch, self._device.type, None) is self._accelerator:
-                self._stream, pin = self._accelerator.Stream(self._device), True
+        module = None if self._device is None else getattr(torch, self._device.type, None)
+        if module is not None and module is self._accelerator:
+            self._stream, pin = module.Stream(self._device), True
         if pin and self._accelerator is None:
             warnings.warn("pin_memory is set, but there is no accelerator to pin for", stacklevel=5)
         self._pin = pin and self._accelerator is not None
@@ -99,7 +99,7 @@ class Transfer:
         left = [path for path, it in tensors.items() if it.device.type != self._device.type]
         if left and not self._checked:
             warnings.warn(
-                f"batch{left[0]} stays on the CPU; give the object that holds it a method to(device)",
+                f"batch{left[0]} stays on the CPU; give its holder a method to(device)",
                 stacklevel=2,
             )
         self._checked = True

@@ -31,7 +31,7 @@ def as_numbers(keys: list[Any], samples: int, arrays_are_numbers: bool) -> list[
         except TypeError:
             return _core.NOT_A_NUMBER
         # An int's subclass may carry more than its value.
-        if not -samples <= index < 2**63 or (isinstance(key, int) and getattr(key, "__dict__", 0)):
+        if not -samples <= index < 2**63 or (isinstance(key, int) and getattr(key, "__dict__", {})):
             return _core.NOT_A_NUMBER
         return index + samples if index < 0 else index
 

@@ -71,19 +71,23 @@ def fabric_sets_epoch() -> bool:
     return frame is not None and _calling("fabric.utilities.data", "_set_sampler_epoch") is not None
 
 
-def reloaded_loader(kind: type) -> Any:
+def _is_ours(loader: Any) -> bool:
+    return "_driver" in getattr(loader, "__dict__", ()) and hasattr(loader, "batch_info")
+
+
+def reloaded_loader() -> Any:
     """Returns the training loader that the one being made replaces, if Lightning is reloading."""
     frame = _calling(".fit_loop", "setup_data")
     combined = frame and frame.f_locals["self"]._combined_loader
-    loaders = [it for it in getattr(combined, "flattened", ()) if isinstance(it, kind)]
-    if not loaders or rebuilt_loader(kind) is not None:
+    loaders = [it for it in getattr(combined, "flattened", ()) if _is_ours(it)]
+    if not loaders or rebuilt_loader() is not None:
         return None
     _successors[combined] = place = _successors.get(combined, -1) + 1
     return loaders[place % len(loaders)]
 
 
-def rebuilt_loader(kind: type) -> Any:
+def rebuilt_loader() -> Any:
     """Returns the loader that Lightning or Fabric is making again with another sampler."""
     frame = _calling("fabric.utilities.data", "_reinstantiate_wrapped_cls")
     original = frame and frame.f_locals.get("orig_object")
-    return original if isinstance(original, kind) else None
+    return original if _is_ours(original) else None

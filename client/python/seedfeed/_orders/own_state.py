@@ -1,4 +1,4 @@
-"""Stores a sampler's own state_dict() as JSON values. Nothing is pickled, so a state runs no code."""
+"""Stores a sampler's own state_dict() as JSON values, so that loading it runs no code."""
 
 import base64
 from collections import deque

@@ -117,8 +117,8 @@ class Run:
         if self._ran_after_chosen and self._chosen == epoch - 1:
             warnings.warn(
                 f"set_epoch({epoch}) repeats that epoch's batches, since an extra iteration of the "
-                "loader has already used it; leave set_epoch out, or call it before every iteration "
-                "with a new number",
+                "loader has already used it; leave set_epoch out, or call it before every "
+                "iteration with a new number",
                 stacklevel=3,
             )
         self._chosen, self._ran_after_chosen, self.has_chosen = epoch, False, True
@@ -148,7 +148,7 @@ class Run:
         self._look_at_seeds()
 
     def notes_for(self, cursor: Cursor) -> Notes | None:
-        """Returns a restored state's notes for a pass from `cursor`, or None if there is no state."""
+        """Returns a restored state's notes for a pass from `cursor`, if there is a state."""
         if self._restored is None:
             return None
         return self._restored[1] if self._restored[0] == cursor else {}
@@ -234,7 +234,7 @@ class Run:
             return order.indices(seed, epoch)
         if (follows := recognise(self.samples, self._given).follows_epochs) is not None:
             EpochRelay.of(follows).tell_sampler(epoch)
-        return iter(self._given.sampler)
+        return iter(self._given.sampler)  # type: ignore[no-any-return]
 
     def count_indices(self) -> int:
         order = self._given_order()

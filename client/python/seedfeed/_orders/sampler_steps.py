@@ -138,8 +138,11 @@ class SamplerSteps:
 
     def _notes_on_indices(self, position: int) -> Notes:
         marks = list(self._marks)
-        notes: Notes = {"tally": list(it.tally) for it in marks if it.position == position}
-        if self._own is not None and notes and (self._remaining or self._exhausted):
+        tally = next((it.tally for it in marks if it.position == position), None)
+        if tally is None:
+            return {}
+        notes: Notes = {"tally": list(tally)}
+        if self._own is not None and (self._remaining or self._exhausted):
             notes["latest"] = sampler_notes.state_of(self._own)
             pending = [item for it in marks if it.position > position for item in it.items]
             with suppress(NotPlain):

@@ -23,13 +23,12 @@ class ShownSamplers:
     ) -> None:
         self._given = given
         self._view = view
-        self._indices = given.sampler if custom else view
         self.sampler = view if given.sampler is None else given.sampler
         self.batch_sampler = given.batch_sampler
         if given.batch_sampler is not None:
             self.sampler = getattr(given.batch_sampler, "sampler", None)
         elif size is not None:
-            self.batch_sampler = batches_of(self._indices, size, drop_last)
+            self.batch_sampler = batches_of(given.sampler if custom else view, size, drop_last)
 
     def read(
         self, samples: int | None, sampler: Any, batch_sampler: Any
@@ -60,15 +59,17 @@ class ShownSamplers:
     def _replaced(self, samples: int | None, sampler: Any, batch_sampler: Any) -> Sampling:
         given, own = self._given, self.batch_sampler
         base = recognise(samples, given)
-        if given.batch_sampler is None and own is not None and base.follows_epochs is not None:
-            if own.sampler is given.sampler:
-                # A wrapper may go round the sampler again and again, and the view sets its epochs.
-                own.sampler = self._view
+        has_epochs = given.batch_sampler is None and base.follows_epochs is not None
+        if has_epochs and own is not None and own.sampler is given.sampler:
+            # A wrapper may go round the sampler again and again, and the view sets its epochs.
+            own.sampler = self._view
         arguments = given._replace(sampler=sampler, batch_sampler=batch_sampler)
         wrapper = batch_sampler if sampler is None else sampler
         if not holds_view(wrapper):
             return recognise(samples, arguments)
-        sampling = recognise(samples, SamplerArguments(False, sampler, batch_sampler, *[None] * 3))
+        sampling = recognise(
+            samples, arguments._replace(rank=None, world_size=None, shard_sampler=None)
+        )
         return replace(
             sampling, rank=base.rank, world_size=base.world_size, seed=base.seed, deal=base.deal
         )

@@ -60,7 +60,7 @@ class Task(NamedTuple):
 
 
 def row_as_index(row: int) -> int:
-    """Returns what a row records if another row's index, which is not a number, replaced its own."""
+    """Returns the index that names a substitute from this row, if indices are not numbers."""
     return _core.NOT_A_NUMBER - 1 - row
 
 

@@ -55,7 +55,7 @@ def _memory(address: int, size: int) -> memoryview:
 def _find_spare_normal() -> int:
     """Returns where a RandomState keeps its spare normal draw, as an int flag and then a double."""
     probe, value = np.random.RandomState(0), 0.123456789
-    probe.set_state({**probe.get_state(legacy=False), "has_gauss": 1, "gauss": value})  # type: ignore[arg-type]
+    probe.set_state({**probe.get_state(legacy=False), "has_gauss": 1, "gauss": value})
     found = ctypes.string_at(id(probe), type(probe).__basicsize__).find(struct.pack("id", 1, value))
     if found < 0:
         raise ImportError(_UNKNOWN_LAYOUT)

@@ -38,7 +38,8 @@ def _known(place: int) -> Any:
 
 def _inherited(base: type, address: int, name: str, copy: bytes | None) -> Any:
     """Returns the trainer's original of a class that a forked worker has at the same address."""
-    for kind in type.__subclasses__(base):
+    subclasses: list[type] = type.__subclasses__(base)
+    for kind in subclasses:
         if id(kind) == address and kind.__qualname__ == name:
             return kind
     if copy is None:
@@ -80,7 +81,7 @@ class _Failure:
 _BY_NAME = frozenset(
     map(id, (_known, _inherited, _exception, _Failure, *arrays.REBUILDERS)),
 )
-_PICKLED_DTYPES = torch.storage._dtype_to_storage_type_map() if HAVE_TORCH else {}  # type: ignore[no-untyped-call]
+_PICKLED_DTYPES = torch.storage._dtype_to_storage_type_map() if HAVE_TORCH else {}
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

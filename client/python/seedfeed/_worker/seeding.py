@@ -107,7 +107,7 @@ os.register_at_fork(after_in_child=_new_lock)
 def _take_turn() -> Any:
     """Returns the lock on the global generators, which this thread then holds.
 
-    The holder may be waiting for this very thread. So a holder that makes no progress loses its lock.
+    The holder may be waiting for this very thread. So a holder that stands still loses its lock.
     """
     while True:
         lock, key = _lock, _current[0]

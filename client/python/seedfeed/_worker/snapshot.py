@@ -81,7 +81,7 @@ class _Snapshot:
         self._leave()
 
     def _leave(self) -> NoReturn:
-        """Waits for the dismissed workers. The trainer goes on when the lifeline has been closed."""
+        """Waits for the dismissed workers. The trainer goes on when the lifeline is closed."""
         deadline, working = time.monotonic() + GRACE, {*self._children}
         while working and (done := readable([*working], deadline - time.monotonic())):
             working -= {*done}
@@ -164,7 +164,7 @@ class _Snapshot:
 
 
 def _exit_worker(armed: int) -> None:
-    """Lets the snapshot see at once that a worker has finished, unless it has threads to wait for."""
+    """Tells the snapshot at once that this worker has finished, unless it has other threads."""
     if all(it.daemon or it is threading.current_thread() for it in threading.enumerate()):
         flush_output()
         release_files(last=armed)

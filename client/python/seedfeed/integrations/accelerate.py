@@ -78,7 +78,7 @@ class _Prepared(DataLoader[_T]):
 
 
 def prepare(accelerator: Any, loader: DataLoader[_T]) -> DataLoader[_T]:
-    """Does for Seedfeed's loader what `accelerator.prepare` does for torch's, and returns a new one.
+    """Returns a new loader, as `accelerator.prepare` does when it is given torch's.
 
     Each process gets its share of every step, on its device. `accumulate` and `gather_for_metrics`
     know the epoch's last batch, and `save_state` and `load_state` include the loader's place. Every
@@ -94,8 +94,8 @@ def prepare(accelerator: Any, loader: DataLoader[_T]) -> DataLoader[_T]:
         warnings.warn(f"prepare leaves out what {type(loader).__name__} adds", stacklevel=2)
     if accelerator.dispatch_batches or not accelerator.even_batches:
         raise ArgumentError(
-            "dispatch_batches=True and even_batches=False are not supported: each process loads its "
-            "own share, and the last step is padded"
+            "dispatch_batches=True and even_batches=False are not supported: each process loads "
+            "its own share, and the last step is padded"
         )
     arguments = {name: it for name, it in loader._attributes().items() if name in ARGUMENTS}
     arguments.update(shard_sampler=loader._given_shard_sampler, device=loader._given_device)

@@ -38,10 +38,12 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         batch_size: int,
         sampler_fn: Callable[[Any], Any] | None = None,
         is_training: bool = False,
-        **others: Any,
+        dataloader_key: str | None = None,
     ) -> Any:
         if not is_training:
-            return super()._get_dataloader(dataset, description, batch_size, sampler_fn, **others)
+            return super()._get_dataloader(
+                dataset, description, batch_size, sampler_fn, False, dataloader_key
+            )
         args, collator = self.args, self.data_collator
         if isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ())):
             dataset = self._remove_unused_columns(dataset, description=description)
@@ -49,6 +51,7 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
             collator = self._get_collator_with_removed_columns(collator, description=description)
         sampler = sampler_fn(dataset) if sampler_fn else None
         rank, world_size = data_ranks(self.accelerator)
+        order: dict[str, Any]
         if type(sampler).__name__ == "BatchRebalanceSampler":  # It yields this rank's batches.
             order = {"batch_sampler": sampler, "shard_sampler": False}
             order.update(rank=rank, world_size=world_size)

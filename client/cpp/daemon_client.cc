@@ -169,7 +169,7 @@ void DaemonClient::SendRequests() {
                          .slot = 0,
                          .kind = RequestKind::kCancel,
                          .valid_rows = step.valid_rows,
-                         .unused = 0};
+                         .has_objects = step.objects.empty() ? 0U : 1U};
     if (entry.dropped && !entry.cancel_sent) entry.cancel_sent = channel_->duplex.Send(record);
     if (entry.slot) continue;
     const std::optional<uint32_t> slot = channel_->slots.Take();

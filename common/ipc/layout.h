@@ -93,12 +93,12 @@ struct RequestRecord {
   uint64_t position;
   uint32_t slot;
   RequestKind kind;
-  uint32_t valid_rows;  // Used only if Samples follow.
-  uint32_t unused;
+  uint32_t valid_rows;   // Used only if Samples follow.
+  uint32_t has_objects;  // It is 1 if the client has put a Step's objects at the slot's end.
 };
 
 // How a task uses the batch cache.
-enum class Sharing : uint32_t {
+enum class Sharing : uint16_t {
   // Make the rows directly in the client's slot.
   kAlone,
   kLead,    // Make the rows in the batch cache, then copy them to the client's slot.
@@ -118,6 +118,7 @@ struct TaskRecord {
   uint32_t batch_rows;
   uint32_t valid_rows;
   Sharing sharing;
+  uint16_t has_objects;  // This is copied from the request.
   uint64_t cache_slot;
   Sample first;   // The batch's first sample, for MixUp and CutMix.
   Sample before;  // The sample in the row before `first_row`. Row 0 comes after the last row.

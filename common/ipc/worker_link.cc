@@ -85,8 +85,7 @@ const Mapping& WorkerLink::BatchCacheSlot(uint64_t bytes) {
 }
 
 std::string WorkerLink::Objects() const {
-  if (std::ranges::find(task_.samples, kNotANumber, &Sample::index) == task_.samples.end())
-    return {};
+  if (task_.record.has_objects == 0) return {};
   return ReadTail(*task_.job->slots.segment, (task_.record.slot + 1) * task_.job->slot_bytes);
 }
 

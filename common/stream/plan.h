@@ -32,8 +32,8 @@ struct Step {
   uint32_t valid_rows = 0;  // The rows from this one on are padding.
   // Empty if whoever makes the batch is to deal the samples from the job's Plan.
   std::vector<Sample> samples = {};
-  // If a Python sampler gave indices that are not numbers, this is a pickle of each row's. Such a
-  // row's Sample has the index kNotANumber.
+  // If a Python sampler gave indices that are negative or are not numbers, this is a pickle of each
+  // row's. The Sample of one that is not a number has the index kNotANumber.
   std::string objects = {};
 };
 

@@ -123,6 +123,7 @@ std::shared_ptr<void> OpenJob::FillTask(BatchId id, TaskRecord& record,
   record.slot = batch.request.slot;
   record.batch_rows = static_cast<uint32_t>(batch.samples.size());
   record.valid_rows = batch.request.valid_rows;
+  record.has_objects = batch.request.has_objects != 0 ? 1 : 0;
   record.sharing = batch.claim.sharing;
   record.cache_slot = batch.claim.entry ? batch.claim.entry->slot : 0;
   record.first = batch.samples[0];

@@ -129,3 +129,14 @@ def test_a_tensor_dataset_gives_torchs_batches(workers):
             torch.testing.assert_close(list(ours), list(theirs), rtol=0, atol=0)
     with pytest.raises(IndexError, match="loading sample 9"):
         list(sf.DataLoader(whole, 2, sampler=[0, 9], num_workers=workers))
+
+
+def test_a_finished_batchs_bad_sample_is_named_or_replaced():
+    class Finished(Batched):
+        def __getitems__(self, indices):
+            return {"x": [1 // (index - 2) * 0 + index for index in indices]}
+
+    with pytest.raises(ZeroDivisionError, match="loading sample 2"):
+        list(sf.DataLoader(Finished(), 4, collate_fn=dict))
+    loader = sf.DataLoader(Finished(), 4, collate_fn=dict, on_error="replace")
+    assert next(iter(loader))["x"] == loader.batch_info.indices.tolist()

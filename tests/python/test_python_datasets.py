@@ -4,6 +4,7 @@ import importlib.util
 import os
 import random
 import sys
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -174,3 +175,10 @@ def test_a_refused_restore_changes_nothing_even_if_the_dataset_has_grown():
     with pytest.raises(sf.Error, match="12 samples"):
         loader.load_state_dict(state)
     assert (loader.state_dict(), loader.get_batch(0, 0).tolist()) == (state, first.tolist())
+
+
+def test_a_generic_dataset_loads():
+    class Typed(Made, torch.utils.data.Dataset[typing.TypeVar("T")]):
+        pass
+
+    assert next(iter(sf.DataLoader(Typed(2), 2))).tolist() == [0, 1]

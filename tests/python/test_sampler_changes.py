@@ -176,3 +176,10 @@ def test_indices_that_cannot_be_used_are_refused_by_name(source):
         list(sf.DataLoader(source, sampler=[(1, 2)]))
     with pytest.raises(sf.Error, match="cannot be pickled"):
         list(sf.DataLoader(Echo(), sampler=[(it for it in ())]))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_negative_index_reaches_the_dataset_as_it_is(workers):
+    loader = sf.DataLoader(Made(5), 3, sampler=[3, -1, np.int64(-2)], num_workers=workers)
+    assert next(iter(loader)).tolist() == [3, -1, -2]
+    assert loader.batch_info.indices.tolist() == [3, 4, 3]

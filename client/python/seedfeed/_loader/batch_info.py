@@ -45,8 +45,9 @@ class BatchInfo:
     @property
     def indices(self) -> NDArray[Any]:
         """The dataset index of the sample in each row: int64, unless some are not numbers."""
-        if not self._rows.objects:
-            return np.frombuffer(self._rows.indices, np.int64).copy()
+        numbers = np.frombuffer(self._rows.indices, np.int64)
+        if not self._rows.objects or numbers.min() >= 0:
+            return numbers.copy()
         keys = pickle.loads(self._rows.objects)
         stand_ins = {row_as_index(row): key for row, key in enumerate(keys)}
         loaded = np.frombuffer(self._rows.indices, np.uint64).tolist()

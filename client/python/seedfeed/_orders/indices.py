@@ -18,7 +18,7 @@ _PLAIN = {int, np.int64, np.int32}
 def as_numbers(keys: list[Any], samples: int, arrays_are_numbers: bool) -> list[int]:
     """Returns each index as a plain integer, or else NOT_A_NUMBER.
 
-    A negative index counts from the dataset's end.
+    A negative index is numbered from the dataset's end, but the dataset still gets it as it is.
     """
     if _PLAIN.issuperset(map(type, keys)) and min(keys) >= 0 and max(keys) < 2**63:
         return list(map(int, keys))
@@ -38,7 +38,19 @@ def as_numbers(keys: list[Any], samples: int, arrays_are_numbers: bool) -> list[
     return list(map(number, keys))
 
 
-def pickled(keys: list[Any]) -> bytes:
+def as_objects(keys: list[Any], numbers: list[int], rows: list[int]) -> bytes:
+    """Pickles the indices of some rows, unless their numbers are all that the dataset needs."""
+    if _PLAIN.issuperset(map(type, keys)) and keys == numbers:
+        return b""
+    given = [
+        keys[row] if numbers[row] == _core.NOT_A_NUMBER else operator.index(keys[row])
+        for row in rows
+    ]
+    odd = any(numbers[row] == _core.NOT_A_NUMBER for row in rows)
+    return _pickled(given) if odd or min(given) < 0 else b""
+
+
+def _pickled(keys: list[Any]) -> bytes:
     """Pickles indices so that a clean process can read them too."""
     try:
         data = pickle.dumps(keys, 5)

@@ -55,7 +55,7 @@ class Task(NamedTuple):
     seed: int
     epoch: int
     samples: list[tuple[int, int]]  # Each is (index, visit).
-    objects: bytes = b""  # A pickle of each row's index, if any of them is not a number.
+    objects: bytes = b""  # A pickle of each row's index, if any is not its number.
     substitutes: _core.SubstitutePool | None = None  # None stands for every sample.
 
 
@@ -115,6 +115,8 @@ class Fetcher:
         if indices != [index for index, _ in task.samples]:
             together = self._read_together(task, keys)
             loaded = loaded if together is _NOTHING else together
+        elif failure is not None and self._reader.gives_batches:
+            raise failure
         elif failure is not None:
             warnings.warn(
                 f"__getitems__ raised {failure!r} for a batch whose samples all load one at a "
@@ -194,12 +196,13 @@ class Fetcher:
             return True
 
         pool = task.substitutes or _core.SubstitutePool()
-        if not (task.objects or pool.empty):
+        numbered = all(index != _core.NOT_A_NUMBER for index, _ in task.samples)
+        if numbered and not pool.empty:
             index = pool.load(*bad, length_of(self._spec.dataset) or 0, try_load)
             return None if index is None else (index, index, sample)
         # The batch's other rows are then all that the order is known to give.
         for other in (*range(row + 1, len(keys)), *range(row)):
-            index = row_as_index(other) if task.objects else keys[other]
+            index = task.samples[other][0] if numbered else row_as_index(other)
             if index != bad[2] and try_load(keys[other]):
                 return index, keys[other], sample
         return None

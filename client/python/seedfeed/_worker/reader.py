@@ -1,6 +1,6 @@
 """Chooses how to read a dataset: by the sample, by the batch, or straight from its tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -57,12 +57,13 @@ class Reader:
     one: Callable[[Any], Any]
     many: Callable[[list[Any]], Any] | None = None
     stack: Callable[[list[int]], Any] | None = None
+    gives_batches = False  # Whether __getitems__ has been seen to return a finished batch.
 
     def __init__(self, dataset: Any, batched: bool, allocate: collate.Allocate | None) -> None:
         inner, subsets = _unwrap(dataset)
         single, batch = _depth(type(inner), "__getitem__"), _depth(type(inner), "__getitems__")
         if single is None and hasattr(inner, "__getitems__"):
-            self.one = lambda key: dataset.__getitems__([key])[0]
+            self.one = partial(self._batch_of_one, dataset)
         else:
             self.one = dataset.__getitem__
         # A __getitems__ that was inherited from beyond __getitem__ would pass that method over.
@@ -81,3 +82,8 @@ class Reader:
             and not issubclass(Tensor, tuple(collate.registered_by_user()))
         ):
             self.stack = partial(_stack, parts, subsets, allocate)
+
+    def _batch_of_one(self, dataset: Any, key: Any) -> Any:
+        loaded = dataset.__getitems__([key])
+        self.gives_batches = isinstance(loaded, Mapping)
+        return loaded if self.gives_batches else loaded[0]

@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -27,8 +28,11 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.ge
 def _is_library(module: str | None) -> bool:
     """Returns whether a module is an installed library, whose globals are not searched."""
     path = getattr(sys.modules.get(module or ""), "__file__", None) or ""
-    return module in sys.builtin_module_names or (
-        module != "__main__" and path.startswith(_LIBRARIES)
+    ours = (module or "").partition(".")[0] == "seedfeed"
+    return (
+        ours
+        or module in sys.builtin_module_names
+        or (module != "__main__" and path.startswith(_LIBRARIES))
     )
 
 
@@ -82,7 +86,8 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
         return
     attributes = {}
     if kind.__dictoffset__:
-        attributes.update(object.__getattribute__(value, "__dict__"))
+        with suppress(AttributeError):  # A TypeVar has room for attributes, but no __dict__.
+            attributes.update(object.__getattribute__(value, "__dict__"))
     for base in kind.__mro__[:-1]:
         for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
             if type(slot).__name__ == "member_descriptor":

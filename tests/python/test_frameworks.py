@@ -36,8 +36,11 @@ TIMM = """
         assert isinstance(getattr(loader, "loader", loader), sf.DataLoader)
         return [[float(images.sum()) for images, _ in loader] for _ in range(3)]
 
+    older = timm.data.loader.MultiEpochsDataLoader(range(4), 2)
+    plain = type("Plain", (ImportedEarly,), {})(range(4), 2, num_workers=1)
     sf.patch_torch()
     sf.patch_torch()
+    assert len(list(older)) == len(list(plain)) == 2
     assert ImportedEarly is torch.utils.data.DataLoader is sf.DataLoader
     kinds = [{}, {"use_prefetcher": False}, {"use_multi_epochs_loader": True}]
     print(json.dumps([[epochs(workers, **kind) for workers in (1, 3)] for kind in kinds]))

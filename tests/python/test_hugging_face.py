@@ -124,6 +124,10 @@ def test_the_mixin_keeps_the_trainers_sampling_and_resumes_it(tmp_path, tokenize
             self.seen.append((inputs["input_ids"][:, 0] - 3).tolist())
             return super().training_step(model, inputs, *rest)
 
+    class Peeking(transformers.TrainerCallback):
+        def on_train_begin(self, *arguments, train_dataloader, **others):
+            next(iter(train_dataloader), None)
+
     def train(workers, checkpoint=None, size=3):
         torch.manual_seed(0)
         sizes = {"n_embd": 8, "n_layer": 1, "n_head": 1, "vocab_size": 43, "n_positions": 16}
@@ -145,6 +149,7 @@ def test_the_mixin_keeps_the_trainers_sampling_and_resumes_it(tmp_path, tokenize
             model, arguments, train_dataset=dataset, processing_class=tokenizer, **options
         )
         trainer.seen = []
+        trainer.add_callback(Peeking())
         trainer.train(checkpoint and str(tmp_path / f"checkpoint-{checkpoint}"))
         return trainer.seen, torch.nn.utils.parameters_to_vector(model.parameters()).tolist()
 
@@ -166,7 +171,7 @@ def test_the_mixin_keeps_the_trainers_sampling_and_resumes_it(tmp_path, tokenize
 
 
 ACCELERATE = """
-    import os, torch, seedfeed as sf
+    import pytest, torch, seedfeed as sf
     from accelerate import Accelerator
     from torch.utils import data
 
@@ -201,6 +206,8 @@ ACCELERATE = """
         shuffled = sf.integrations.accelerate.prepare(accelerator, sf.DataLoader(values, 2, True))
         assert accelerator.prepare(shuffled) is shuffled
         assert sorted(epoch(shuffled)[0]) == values.tolist()
+    with pytest.raises(sf.Error, match="load_state has already"):
+        accelerator.skip_first_batches(shuffled, 1)
     accelerator.end_training()
 """
 

@@ -1,5 +1,6 @@
 """Seedfeed's loader under Hugging Face Accelerate."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -72,6 +73,14 @@ class _Prepared(DataLoader[_T]):
 
     def __iter__(self) -> _Iterator:  # type: ignore[override]
         return _Iterator(self, super().__iter__())
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "dataset" and sys._getframe(1).f_code.co_name == "skip_first_batches":
+            raise ArgumentError(
+                "skip_first_batches would replace this loader with torch's; load_state has already "
+                "put the loader where it stood, so iterate it as it is"
+            )
+        return super().__getattribute__(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return *super().__reduce__(), {"_accelerator": self._accelerator}

@@ -29,7 +29,7 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
     """
 
     _seedfeed_loader: DataLoader[Any] | None = None
-    _seedfeed_restored = False
+    _seedfeed_state: str | None = None
 
     def _get_dataloader(
         self,
@@ -82,20 +82,22 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
-        loader, self._seedfeed_restored = self._seedfeed_loader, False
+        loader, self._seedfeed_state = self._seedfeed_loader, None
         if checkpoint is None or loader is None or self.args.ignore_data_skip:
             return
         if (path := Path(checkpoint) / _STATE_FILE).exists():
-            loader.load_state_dict(path.read_text())
-            self._seedfeed_restored = True
+            self._seedfeed_state = path.read_text()
+            loader.load_state_dict(self._seedfeed_state)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """Returns the loader, which stands `num_batches` steps into the epoch."""
         if not isinstance(dataloader, DataLoader):
             return super().get_resumed_dataloader(dataloader, num_batches)
+        if self._seedfeed_state is not None:  # A callback may have peeked since it was loaded.
+            dataloader.load_state_dict(self._seedfeed_state)
         state = dataloader.state_dict()
         position = dataloader._driver.run.order.position_of(num_batches)
-        if not self._seedfeed_restored:
+        if self._seedfeed_state is None:
             warnings.warn(
                 f"the checkpoint has no {_STATE_FILE}, so the loader skips {num_batches} steps of "
                 "its own order; if another loader made the checkpoint, this epoch will skip and "

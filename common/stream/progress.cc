@@ -91,7 +91,8 @@ Bookmark Progress::Saved() const {
 
 Cursor Progress::Upcoming(const Origin& origin) const {
   const uint64_t seed = cursor_.seed;
-  const Cursor unbegun = origin.awaited && !unclaimed_.empty() ? unclaimed_.front() : cursor_;
+  const bool may_claim = restored_ ? origin.awaited : origin.group == claiming_group_;
+  const Cursor unbegun = may_claim && !unclaimed_.empty() ? unclaimed_.front() : cursor_;
   if (chosen_epoch_) {
     const bool same = *chosen_epoch_ == cursor_.epoch || *chosen_epoch_ == MainEpoch(cursor_.epoch);
     return !begun_ && same ? unbegun : Cursor{seed, *chosen_epoch_};
@@ -105,7 +106,7 @@ Cursor Progress::Upcoming(const Origin& origin) const {
   if (const Pass* host = Find(followed_.id)) {
     const bool together = origin.group != 0 && origin.group == host->group;
     if (together && !unclaimed_.empty()) return unclaimed_.front();
-    if (together || (side_epochs_ > 0 && unused_epoch_ <= EpochAfter(host->at))) {
+    if (together || origin.nested || (side_epochs_ > 0 && unused_epoch_ <= EpochAfter(host->at))) {
       return {seed, SideEpoch(MainEpoch(host->at.epoch), side_epochs_ + 1)};
     }
   }
@@ -144,12 +145,14 @@ Progress::PassId Progress::Begin(const Origin& origin, std::string& warning) {
   const bool claims = !unclaimed_.empty() && at == unclaimed_.front();
   const bool resumes = claims || (restored_ && at == cursor_);
   warning = WarningAtBegin(at, resumes);
+  if (claims) claiming_group_ = origin.group;
   unclaimed_.erase(unclaimed_.begin(), claims ? unclaimed_.begin() + 1 : unclaimed_.end());
 
   const Pass* host = Find(followed_.id);
   Pass pass{++last_id_, host != nullptr ? host->id : 0, origin.group, newest_fit_, at};
   pass.restored = resumes && at.position > 0;
   pass.hidden = IsSide(at.epoch) && host != nullptr && host->group != origin.group;
+  pass.nested = pass.hidden && origin.nested;
   if (!resumes && IsSide(at.epoch)) ++side_epochs_;
   if (!resumes && !IsSide(at.epoch)) {
     if (chosen_epoch_) unused_epoch_ = at.epoch;
@@ -197,6 +200,7 @@ void Progress::Advance(PassId id, uint64_t position) {
   if (pass == nullptr) return;
   pass->at.position = position;
   if (!pass->second) pass->second = position;
+  if (pass->nested) return;
   if (!pass->gave_one_batch_at_most()) {
     unused_epoch_ = std::max(unused_epoch_, EpochAfter(pass->at));
   } else if (pass->hidden) {
@@ -228,6 +232,7 @@ void Progress::Finish(PassId id) {
   if (found == nullptr) return;
   const Pass pass = *found;
   std::erase_if(passes_, [id](const Pass& it) { return it.id == id; });
+  if (pass.nested) return;
   next_epoch_ = unused_epoch_ = std::max(unused_epoch_, EpochAfter(pass.at));
   if (const Pass* host = Find(pass.host); host != nullptr && IsSide(pass.at.epoch)) {
     return Follow(*host);

@@ -43,6 +43,7 @@ class Progress {
     uint64_t group = 0;
     bool awaited = false;  // Another iterator of the group has yet to begin.
     bool again = false;    // The caller is going round the same epoch once more.
+    bool nested = false;   // It is used within the loop over the pass that the place follows.
   };
 
   // `length` is the position at which the epoch ends, if that is known. With `fixed_seed`, Restore
@@ -103,6 +104,7 @@ class Progress {
     std::optional<uint64_t> second = {};  // The position after its first batch.
     bool restored = false;
     bool hidden = false;     // It is likely to be a peek, so its first batch is not followed.
+    bool nested = false;     // The loader's place never follows it.
     bool overtaken = false;  // A newer pass has taken an epoch since this one's last batch.
   };
 
@@ -128,6 +130,7 @@ class Progress {
   std::vector<Pass> passes_;  // The running passes, oldest first.
   PassId last_id_ = 0;
   std::vector<Cursor> unclaimed_;  // Restored places that wait for the rest of their group.
+  uint64_t claiming_group_ = 0;    // The group that has begun to claim them.
   uint64_t last_epoch_ = 0;        // The main epoch of the pass that began last.
   uint64_t next_epoch_ = 0;        // The epoch that a new pass takes.
   uint64_t unused_epoch_ = 0;      // The same, if passes that may yet be peeks are left out.

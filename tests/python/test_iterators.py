@@ -78,9 +78,11 @@ def test_zip_gives_two_whole_epochs_and_resumes_both(make):
     assert [row for left, _ in pairs for row in left] == pull(make(), 2)
     assert len({row for pair in pairs for rows in pair for row in rows}) == 4 * 23
     resumed = make()
-    for done in (1, 4, 6, 9):
+    for done in (1, 4, 6, 9, 12):
         resumed.load_state_dict(stops[done - 1])
         assert train(resumed, []) == pairs[done:]
+    resumed.load_state_dict(stops[5])
+    assert [len(list(zip(resumed, resumed, strict=False))) for _ in range(2)] == [0, 6]
 
 
 def test_many_live_iterators_never_starve_each_other(source):
@@ -90,12 +92,37 @@ def test_many_live_iterators_never_starve_each_other(source):
     assert labels == [[int(batch.label)] * 40 for batch in sf.DataLoader(source)]
 
 
-def test_a_whole_inner_loop_leaves_the_outer_one_alone(make):
+def test_whatever_runs_within_the_loop_leaves_its_state_alone(make):
     loader, outer = make(), []
-    for batch in loader:
+    for _, batch in enumerate(it for it in loader):
         outer += rows_of(batch)
+        place = [loader.state_dict()[name] for name in ("epoch", "position")]
         assert sum(len(rows_of(inner)) for inner in loader) == 23
-    assert outer == pull(make())
+        kept = iter(loader)
+        next(kept), next(kept)
+        assert [loader.state_dict()[name] for name in ("epoch", "position")] == place
+    assert (outer + pull(loader, 2)) == pull(make(), 2)
+
+
+def test_a_loop_that_was_left_does_not_hold_the_run_back():
+    loader = sf.DataLoader(NOISY, 4)
+    kept = iter(loader)
+    for step, _ in enumerate(kept):
+        if step == 2:
+            break
+    assert (len(list(loader)), loader.batch_info.epoch, loader.epoch) == (6, 1, 2)
+
+
+def test_peeks_never_call_set_epoch_on_the_running_sampler():
+    class ShufflesInPlace(list):
+        def set_epoch(self, epoch):
+            random.Random(epoch).shuffle(self)
+
+    loader, seen = sf.DataLoader(range(12), 2, sampler=ShufflesInPlace(range(12))), []
+    for batch in loader:
+        seen += batch.tolist()
+        next(iter(loader)), loader.get_batch(3, 0)
+    assert sorted(seen) == [*range(12)]
 
 
 def test_threads_that_share_an_iterator_get_each_batch_once(make):
@@ -212,7 +239,10 @@ def test_a_subclass_may_keep_one_iterator_over_a_repeating_batch_sampler(sampler
     stopped, resumed = make(Reusing, 2), make(Reusing, 3)
     first = epochs(stopped, range(2))
     resumed.load_state_dict(stopped.state_dict())
+    assert resumed.epoch == 2
     assert first + epochs(resumed, range(2, 4)) == whole
+    stopped.iterator = stopped._get_iterator()  # Ultralytics does this to restart its workers.
+    assert [it[0] for it in first + epochs(stopped, range(2, 4))] == [it[0] for it in whole]
 
 
 def test_a_subclass_keeps_attributes_named_as_newer_arguments_are():

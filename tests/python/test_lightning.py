@@ -6,6 +6,7 @@ import lightning
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.utilities import CombinedLoader
 from torch.utils import data
 
 import seedfeed as sf
@@ -90,7 +91,9 @@ class Recorder(lightning.LightningModule):
         return self.make_loaders()
 
     def training_step(self, batches, step):
-        self.seen.append([batch.flatten().tolist() for batch in batches])
+        self.seen.append([batch.flatten().tolist() for batch in batches if batch is not None])
+        self.kept = iter(self.trainer.train_dataloader[0])  # This peek must change nothing.
+        next(self.kept)
         return self.line(torch.rand(1)).sum()
 
     def predict_step(self, batch, step):
@@ -140,6 +143,17 @@ def test_two_loaders_never_repeat_and_resume_at_every_step(tmp_path, custom, rel
     assert len(set(values)) == len(values) == 60
 
 
+@pytest.mark.parametrize("case", ["max_size", "min_size", "limit", "twice"])
+def test_epochs_that_lightning_cuts_short_resume_at_every_step(tmp_path, case):
+    def loaders():
+        both = (
+            [shuffled(8, True)] * 2 if case == "twice" else [shuffled(8, True), shuffled(4, False)]
+        )
+        return CombinedLoader(both, case) if case.endswith("size") else both
+
+    check_every_resume(tmp_path, loaders, limit_train_batches=3 if case == "limit" else None)
+
+
 def test_predict_gives_every_sample_despite_drop_last():
     options = {"drop_last": True, "num_workers": 1, "multiprocessing_context": "fork"}
     loader = sf.DataLoader(torch.arange(10), 4, **options)
@@ -157,10 +171,14 @@ def test_fabric_keeps_a_restored_state(restore_first):
         wrapped = fabric.setup_dataloaders(loader)
         if state and not restore_first:
             loader.load_state_dict(state)
-        return [(batch.tolist(), loader.state_dict()) for _ in range(epochs) for batch in wrapped]
+        return [
+            (batch.tolist(), next(iter(wrapped)).tolist(), loader.state_dict())
+            for _ in range(epochs)
+            for batch in wrapped
+        ]
 
     whole = train(None, 3)
-    assert train(whole[3][1], 2) == whole[4:]
+    assert train(whole[3][2], 2) == whole[4:]
 
 
 FABRIC = """

@@ -261,3 +261,29 @@ def test_one_signal_inside_a_sampler_is_raised_once(raised, workers):
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert (interrupts, rows) == (1, pull(sf.DataLoader(NOISY, 2, sampler=sampler, seed=0)))
+
+
+def test_a_samplers_state_is_kept_if_the_rest_of_its_epoch_is_passed_over():
+    loader, resumed = (sf.DataLoader(NOISY, 8, sampler=CountsItsEpochs()) for _ in range(2))
+    resumed.load_state_dict(state_after(loader, 2))
+    resumed.set_epoch(1)
+    with pytest.warns(UserWarning, match="discards"):
+        assert indices_of(resumed) == indices_of(loader)
+
+
+@pytest.mark.parametrize("kind", [CountsItsEpochs, SkipsOnce])
+def test_a_batchs_state_stays_right_once_the_next_epoch_has_begun(kind):
+    loader, resumed = (sf.DataLoader(NOISY, 8, sampler=kind()) for _ in range(2))
+    infos = [loader.batch_info for _ in range(2) for _ in loader]
+    resumed.load_state_dict(infos[2].state)
+    rest = [int(index) for info in infos[3:] for index in info.indices]
+    assert indices_of(resumed) + indices_of(resumed) == rest
+
+
+def test_one_ranks_state_suits_a_rank_that_has_a_longer_share():
+    class Uneven(list):
+        world_size = 2
+
+    resumed = sf.DataLoader(NOISY, 2, sampler=Uneven(range(10, 40)))
+    resumed.load_state_dict(state_after(sf.DataLoader(NOISY, 2, sampler=Uneven(range(10))), 2))
+    assert indices_of(resumed) == [*range(14, 40)]

@@ -118,13 +118,14 @@ void BindSubstitutes(nb::module_& module) {
       });
 }
 
-// In Python, an Origin is the tuple (group, awaited, again).
-Progress::Origin AsOrigin(const std::tuple<uint64_t, bool, bool>& origin) {
-  return {std::get<0>(origin), std::get<1>(origin), std::get<2>(origin)};
+// In Python, an Origin is the tuple (group, awaited, again, nested).
+using OriginTuple = std::tuple<uint64_t, bool, bool, bool>;
+
+Progress::Origin AsOrigin(const OriginTuple& origin) {
+  return {std::get<0>(origin), std::get<1>(origin), std::get<2>(origin), std::get<3>(origin)};
 }
 
 void BindProgress(nb::module_& module) {
-  using OriginTuple = std::tuple<uint64_t, bool, bool>;
   module.def("main_epoch", MainEpoch);
   nb::class_<proto::State>(module, "Identity")
       .def(

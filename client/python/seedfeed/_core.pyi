@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 _Samples: TypeAlias = list[tuple[int, int]]  # Each sample is (index, visit).
 _Cursor: TypeAlias = tuple[int, int, int]  # A cursor is (seed, epoch, position).
-_Origin: TypeAlias = tuple[int, bool, bool]  # An origin is (group, awaited, again).
+_Origin: TypeAlias = tuple[int, bool, bool, bool]  # It is (group, awaited, again, nested).
 # A delivery is the rows, the slot's bytes, each field's offset, and whether to copy the batch.
 _Delivery: TypeAlias = tuple[Rows, NDArray[np.uint8], list[int], bool]
 

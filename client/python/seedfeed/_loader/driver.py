@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from seedfeed import _core
@@ -13,18 +14,19 @@ from seedfeed._errors import ArgumentError, whole_number
 from seedfeed._loader.arguments import Arguments
 from seedfeed._loader.backends import Backend, Purpose
 from seedfeed._loader.batch_info import BatchInfo
+from seedfeed._loader.enclosing_loop import EnclosingLoop
 from seedfeed._loader.engine_pool import EnginePool, SharedEngine
 from seedfeed._loader.meter import Meter
 from seedfeed._loader.passes import Pass
 from seedfeed._loader.transfer import Transfer
 from seedfeed._orders.custom import CustomOrder
-from seedfeed._orders.epoch_relay import EpochRelay
 from seedfeed._orders.lightning import Training
 from seedfeed._orders.order import Batching, Cursor, Order
 from seedfeed._orders.run import Record, Run
 from seedfeed._orders.sampling import Sampling
 from seedfeed._orders.shown import ShownSamplers
 
+_ALONE = 0, False, False, False  # This is the origin of an iterator that has no other beside it.
 _process = [object()]  # A forked child has another object here.
 os.register_at_fork(after_in_child=lambda: _process.__setitem__(0, object()))
 
@@ -78,34 +80,44 @@ class Driver:
         return ticket
 
     def follow_lightning(self, arguments: Arguments, training: Training) -> bool:
-        """Returns whether Lightning has ended the epoch that a restored state lies in."""
+        """Returns False if a restored state has already finished Lightning's present epoch."""
         if isinstance(training.state, Mapping) and "stream_version" in training.state:
             try:
                 self.restore(arguments, training.state)
             except _core.Error:  # The data may well change between two epochs.
                 self.run.adopt_seed(int(training.state["seed"]))
-        self.run.progress.set_epoch(training.epoch)
-        return self.run.restored_epoch == training.epoch - 1
+        finished = self.run.restored_place == (training.epoch + 1, 0)
+        self.run.progress.set_epoch(training.epoch + finished)
+        return not finished
 
-    def begin_pass(self, arguments: Arguments, ticket: Ticket) -> tuple[Pass, str]:
+    def is_first_of_group(self, ticket: Ticket) -> bool:
+        return ticket.group not in {it.group for it in list(self._passes.values()) if it.pool}
+
+    def begin_pass(
+        self, arguments: Arguments, ticket: Ticket, caller: FrameType
+    ) -> tuple[Pass, str]:
         """Returns a new pass, and a warning or an empty string. If it raises, no epoch is used."""
         pool, run = self.pool, self.run
         with self._lock:
             pool.check_open()
             self.meter.start()
             order, transfer = self._refit(arguments), _transfer_for(arguments)
+            if run.endless and run.progress.followed:
+                run.progress.set_epoch(self.epoch(rounding_up=True))
+            host = self._passes.get(run.progress.followed)
+            nested = host is not None and host.pool is not None and host.encloses(caller)
             awaited = any(it.group == ticket.group for it in self._tickets if it is not ticket)
-            origin = ticket.group, awaited, ticket.again
+            origin = ticket.group, awaited, ticket.again, nested
             while True:
                 cursor = run.progress.upcoming(origin)
-                notes = run.notes_for(cursor)
-                steps = order.steps(cursor, notes) if isinstance(order, CustomOrder) else None
+                steps = run.steps_from(cursor, host.record if host and nested else None)
                 shared = self._borrow(arguments, order, cursor, briefly=False)
                 if run.progress.upcoming(origin) == cursor:  # Another pass may have moved on.
                     break
                 pool.give_back(shared)
             pass_id, warning = run.progress.begin(origin)
             running = Pass(run.progress, pass_id, Record(order, steps), transfer)
+            running.group, running.encloses = ticket.group, EnclosingLoop(caller).contains
             running.use(pool, shared)
             run.note_begun(running.record)
             self._tickets.discard(ticket)
@@ -115,6 +127,13 @@ class Driver:
             self._passes[pass_id], self._records[pass_id] = running, running.record
             self._start_method = self._method_of(arguments)
             return running, warning
+
+    def epoch(self, rounding_up: bool = False) -> int:
+        """Returns the epoch under way. An endless pass goes through one after another."""
+        _, epoch, position = self.run.progress.saved.cursor
+        epoch = _core.main_epoch(epoch)
+        steps = self.run.endless and position and self.shown.count_steps()
+        return epoch + (position + rounding_up * (steps - 1)) // steps if steps else epoch
 
     def continue_pass(self, arguments: Arguments, running: Pass) -> None:
         """Gives an engine to a pass that this process has inherited."""
@@ -138,14 +157,11 @@ class Driver:
         cursor = progress.seed, whole_number("epoch", epoch), whole_number("position", position)
         shared = self._borrow(arguments, order, cursor, briefly=True)
         try:
-            own_start = record and record.steps and record.steps.own_start
+            own_start = record.own_start if record else None
             wanted = order.step_at(cursor, shared.engine.needs_samples, own_start)
             batch, _ = _core.take_out_of_turn(wanted, shared.engine)
         finally:
             pool.give_back(shared)
-            sampler = order.spec.sampling.follows_epochs
-            if sampler is not None and isinstance(order, CustomOrder):
-                EpochRelay.of(sampler).tell_sampler(self.run.progress.saved.cursor[1])
         transfer = _transfer_for(arguments)
         return transfer.receive(transfer.send(batch)) if transfer else batch
 
@@ -163,7 +179,7 @@ class Driver:
             self._refit(arguments)
         if for_copy and progress.only_peeked:
             progress = progress.copy()
-            progress.set_epoch(progress.upcoming((0, False, False))[1])
+            progress.set_epoch(progress.upcoming(_ALONE)[1])
         return self.saver(progress.saved)()
 
     def restore(self, arguments: Arguments, state: Mapping[str, Any] | str) -> None:
@@ -178,7 +194,7 @@ class Driver:
 
     def start(self, arguments: Arguments) -> None:
         """Opens an engine before any pass needs one."""
-        cursor = self.run.progress.upcoming((0, False, False))
+        cursor = self.run.progress.upcoming(_ALONE)
         purpose = Purpose(self._current_order(arguments), None)
         self.pool.give_back(self.pool.borrow(arguments, purpose, cursor, True), rest=False)
 

@@ -73,16 +73,25 @@ class LoaderIterator:
             self._pass.end()
 
     def _begin(self, caller: FrameType) -> Pass:
-        assert self._ticket is not None
-        training = None if self._ticket.again else lightning.training(caller, self._loader)
-        # An unbroken run would have left that epoch at the same place, so nothing is discarded.
-        moved_on = training and self._driver.follow_lightning(self._loader, training)
-        beside_others = self._driver.is_running
-        self._pass, warning = self._driver.begin_pass(self._loader, self._ticket)
+        driver, ticket = self._driver, self._ticket
+        if ticket is None:
+            raise StopIteration
+        training = lightning.training(caller, self._loader)
+        leads = training and not ticket.again and driver.is_first_of_group(ticket)
+        if training and leads and not driver.follow_lightning(self._loader, training):
+            self._ticket = None
+            raise StopIteration
+        restored, beside_others = driver.run.restored_place, driver.is_running
+        self._pass, warning = driver.begin_pass(self._loader, ticket, caller)
         self._ticket = None
+        if training:
+            self._pass.encloses = lightning.is_within_step
+            # Lightning leaves an epoch early where an unbroken run would have left it too.
+            if restored is None or restored[0] == training.epoch - 1:
+                warning = ""
         if beside_others:
             self._warning = warning
-        elif warning and not moved_on:
+        elif warning:
             warnings.warn(warning, stacklevel=3)
         return self._pass
 
@@ -97,7 +106,7 @@ class LoaderIterator:
     def _finish(self, running: Pass) -> None:
         if running.pool is not None:
             running.end()
-            self._driver.run.note_finished()
+            self._driver.run.note_finished(running.record)
 
     def _adopt(self) -> None:
         """Lets a forked child go on with an iterator of its parent's."""

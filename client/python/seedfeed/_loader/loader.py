@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from seedfeed import _core, _torch
+from seedfeed import _torch
 from seedfeed._engines.start_method import as_context
 from seedfeed._errors import ArgumentError
 from seedfeed._loader.arguments import check_sampling
@@ -153,11 +153,11 @@ class DataLoader(_torch.DataLoader[T_co]):
     # This overrides torch's property, whose setter refuses a context if there are no workers.
     @property
     def multiprocessing_context(self) -> Any:
-        return self._multiprocessing_context
+        return self.__multiprocessing_context  # torch keeps it under this name too.
 
     @multiprocessing_context.setter
     def multiprocessing_context(self, context: Any) -> None:
-        self._multiprocessing_context = as_context(context)
+        self.__multiprocessing_context = as_context(context)
 
     _deals_in_blocks = False
     _dataset_kind = 0  # Some frameworks read this private attribute of torch's. 0 is map-style.
@@ -177,9 +177,12 @@ class DataLoader(_torch.DataLoader[T_co]):
             return getattr(self, f"_given_{name}") is not None
         return name in _FIXED or (name in _WORKER_SETTINGS and self._driver.workers_are_fixed())
 
+    # After patch_torch, a subclass's instance may have been set up by torch's __init__, or by none.
+    # It then has no driver, and goes on as torch's loader.
+
     def __len__(self) -> int:
         """Returns the number of steps in an epoch."""
-        if "_driver" not in vars(self):  # A subclass of torch's loader may not call __init__.
+        if "_driver" not in vars(self):
             return super().__len__()
         return self._driver.count_steps(self)
 
@@ -188,11 +191,15 @@ class DataLoader(_torch.DataLoader[T_co]):
 
         The iterator takes its epoch at its first next(), and leaves other iterators alone.
         """
+        if "_driver" not in vars(self):
+            return super().__iter__()  # type: ignore[return-value]
         again = lightning.goes_round_again(sys._getframe(1))
         return LoaderIterator(self, self._driver, self._driver.new_ticket(again))
 
     def _get_iterator(self) -> LoaderIterator:  # type: ignore[override]
         """Subclasses call this private method of torch's to start again."""
+        if "_driver" not in vars(self):
+            return super()._get_iterator()  # type: ignore[return-value]
         return DataLoader.__iter__(self)
 
     @property
@@ -200,7 +207,7 @@ class DataLoader(_torch.DataLoader[T_co]):
         """The epoch under way, or else the one that comes next."""
         if "epoch" in vars(self):
             return vars(self)["epoch"]  # type: ignore[no-any-return]
-        return _core.main_epoch(self._driver.run.progress.saved.cursor[1])
+        return self._driver.epoch()
 
     def set_epoch(self, epoch: int) -> None:
         """Picks the next iterator's epoch. A restored position within that epoch is kept."""

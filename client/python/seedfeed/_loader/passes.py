@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from types import FrameType
 
 from seedfeed import _core
 from seedfeed._loader.engine_pool import EnginePool, SharedEngine
@@ -24,6 +25,9 @@ class Pass:
         self._ahead: ReadAhead | None = None
         self._held: tuple[EnginePool, SharedEngine, _core.Prefetcher] | None = None
         self._pid = 0
+        self.group = 0
+        # This says whether a frame runs within the loop that takes this pass's batches.
+        self.encloses: Callable[[FrameType], bool] = lambda frame: False
         self.take: Callable[[_core.Progress], Taken | None] = lambda progress: None
 
     @property

@@ -35,18 +35,22 @@ class CustomOrder(Order):
         return step * self._stride
 
     def step_at(self, cursor: Cursor, with_samples: bool, own_start: Any) -> _core.Step:
-        # Running a sampler moves the place that its own state records.
-        stateful = stateful_part(self.spec.sampling.custom) is not None
-        spec = (stateful and self._with_copy()) or self.spec
-        if own_start is not None and spec is not self.spec:
-            stateful_part(spec.sampling.custom).load_state_dict(decode(own_start))
-        steps = SamplerSteps(spec, cursor, {}).list_from(cursor, 1, due=True)
+        steps = self.steps_aside(cursor, own_start).list_from(cursor, 1, due=True)
         if not steps:
             raise ArgumentError(f"there is no step at position {cursor[2]}")
         return steps[0]
 
     def steps(self, start: Cursor, notes: dict[str, Any] | None) -> SamplerSteps:
         return SamplerSteps(self.spec, start, notes)
+
+    def steps_aside(self, start: Cursor, own_start: Any) -> SamplerSteps:
+        """Runs the sampler without disturbing a pass: set_epoch, or its own state, might."""
+        sampling = self.spec.sampling
+        fragile = sampling.follows_epochs is not None or stateful_part(sampling.custom) is not None
+        spec = (fragile and self._with_copy()) or self.spec
+        if own_start is not None and spec is not self.spec:
+            stateful_part(spec.sampling.custom).load_state_dict(decode(own_start))
+        return SamplerSteps(spec, start, {})
 
     def substitutes(self, cursor: Cursor, notes: dict[str, Any]) -> NDArray[np.uint64] | None:
         """Runs a copy of the sampler through the epoch. The result is empty if that cannot be."""

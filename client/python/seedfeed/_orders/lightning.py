@@ -65,6 +65,12 @@ def training(caller: FrameType, loader: Any) -> Training | None:
     return None
 
 
+def is_within_step(caller: FrameType) -> bool:
+    """Returns whether a frame was called by a training step or a hook, rather than to feed one."""
+    running = any(_module(frame).endswith(".training_epoch_loop") for frame in _frames(caller))
+    return running and training(caller, None) is None
+
+
 def fabric_sets_epoch() -> bool:
     """Returns whether Fabric is calling set_epoch, with a count that starts at 0 in each run."""
     frame = _calling("fabric.wrappers", "__iter__")

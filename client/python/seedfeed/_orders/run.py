@@ -25,6 +25,11 @@ class Record(NamedTuple):
     order: Order
     steps: SamplerSteps | None
 
+    @property
+    def own_start(self) -> Any:
+        """A sampler's own state from when the pass began, if it has one."""
+        return self.steps.own_start if self.steps else None
+
 
 class Run:
     """Holds no process, so a sampler that refers to it does not keep a daemon alive.
@@ -47,8 +52,7 @@ class Run:
         self._given = given
         self._job = job
         self._viewed: BuiltInOrder | None = None
-        self._endless = False  # Whether a wrapper goes round the loader's own order for ever.
-        self._was_restored = False
+        self.endless = False  # Whether a wrapper goes round the loader's own order for ever.
         self._restored: tuple[Cursor, Notes] | None = None  # It is kept until a pass begins.
         self._seed_check: SeedCheck | None = None
         self.has_chosen = False  # Whether set_epoch has been called since a pass began.
@@ -77,7 +81,7 @@ class Run:
             self.progress.refit(order.identity, order.length, sampling.world_size > 1)
             self.order = order
         custom = sampling.custom
-        self._endless = wrapped and custom is not None and not hasattr(custom, "__len__")
+        self.endless = wrapped and custom is not None and not hasattr(custom, "__len__")
         if sampling.seed is not None and sampling.seed != self._sampler_seed:
             if not self._fixed_seed:
                 self.progress.seed = choose_seed(None, sampling, None)
@@ -109,10 +113,12 @@ class Run:
         if relay and sampler is not None and not hasattr(type(sampler), "_seedfeed_sampling"):
             EpochRelay.of(sampler)(epoch)
             return
-        # An endless pass counts its own epochs, and Fabric's count knows nothing of a restore.
-        if (self._endless and self.progress.saved.cursor[2] > 0) or (
-            self._was_restored and lightning.fabric_sets_epoch()
-        ):
+        progress = self.progress
+        if self.endless and progress.saved.cursor[2] > 0:  # An endless pass counts its own epochs.
+            return
+        if lightning.fabric_sets_epoch():  # Its count takes in peeks, and knows of no restore.
+            if not self.is_restored and progress.cursor_of(progress.followed) is None:
+                progress.set_epoch(progress.upcoming((0, False, False, False))[1])
             return
         if self._ran_after_chosen and self._chosen == epoch - 1:
             warnings.warn(
@@ -123,6 +129,18 @@ class Run:
             )
         self._chosen, self._ran_after_chosen, self.has_chosen = epoch, False, True
         self.progress.set_epoch(epoch)
+
+    def steps_from(self, cursor: Cursor, host: Record | None) -> SamplerSteps | None:
+        """Starts a custom sampler for a pass. `host` is that of a pass whose loop encloses it."""
+        order = self.order
+        if not isinstance(order, CustomOrder):
+            return None
+        if host is not None:
+            return order.steps_aside(cursor, host.own_start)
+        if self._restored and self._restored[0] != cursor and self._restored[0][2]:
+            # The rest of the restored epoch is passed over.
+            self._load_own_state(self._restored[1], "latest")
+        return order.steps(cursor, self.notes_for(cursor))
 
     def note_begun(self, record: Record) -> None:
         """Called when a pass has begun."""
@@ -143,8 +161,10 @@ class Run:
             )
             self._seed_check.look(self.progress.seed)
 
-    def note_finished(self) -> None:
+    def note_finished(self, record: Record) -> None:
         """Called when a pass has reached the end of its epoch."""
+        if record.steps is not None:
+            record.steps.keep_final_state()
         self._look_at_seeds()
 
     def notes_for(self, cursor: Cursor) -> Notes | None:
@@ -159,8 +179,9 @@ class Run:
         return self._restored is not None
 
     @property
-    def restored_epoch(self) -> int | None:
-        return self._restored and _core.main_epoch(self._restored[0][1])
+    def restored_place(self) -> tuple[int, int] | None:
+        """The epoch and the position of such a state."""
+        return self._restored and (_core.main_epoch(self._restored[0][1]), self._restored[0][2])
 
     def state(
         self, bookmark: _core.Bookmark, record: Record | None, start_method: str | None
@@ -195,7 +216,7 @@ class Run:
         except BaseException:
             vars(self).update(before)
             raise
-        self._was_restored, self._chosen = True, None
+        self._chosen = None
         if own.get("contents", contents := self.order.spec.dataset.contents) != contents:
             said.append(
                 "the dataset's rows, or their order, have changed since the checkpoint: the "
@@ -210,12 +231,14 @@ class Run:
             notes = {}
         if cursor[2]:
             self.progress.set_length(self.order.steps(cursor, notes).length)
+        self._load_own_state(notes, "start" if cursor[2] and not notes.get("ended") else "latest")
+        return notes
+
+    def _load_own_state(self, notes: Notes, name: str) -> None:
         sampling = self.order.spec.sampling
         stateful, rank = stateful_part(sampling.custom), sampler_notes.own_rank(sampling)
-        own = notes.get("start" if cursor[2] and not notes.get("ended") else "latest")
-        if stateful is not None and own is not None and notes.get("rank", rank) == rank:
-            stateful.load_state_dict(decode(own))
-        return notes
+        if stateful is not None and notes.get(name) is not None and notes.get("rank", rank) == rank:
+            stateful.load_state_dict(decode(notes[name]))
 
     # The remaining methods serve the view in views.py.
 

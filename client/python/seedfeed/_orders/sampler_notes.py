@@ -10,7 +10,13 @@ from typing import Any
 from seedfeed import _core
 from seedfeed._orders.indices import Tally
 from seedfeed._orders.own_state import NotPlain, encode
-from seedfeed._orders.sampling import SHARD_COUNTS, Sampling, distributed_ranks, parts_of
+from seedfeed._orders.sampling import (
+    SHARD_COUNTS,
+    Sampling,
+    distributed_ranks,
+    parts_of,
+    shards_itself,
+)
 
 Notes = dict[str, Any]
 
@@ -33,7 +39,14 @@ def own_rank(sampling: Sampling) -> int | None:
     rank, world_size = distributed_ranks()
     if sampling.world_size > 1:
         rank, world_size = sampling.rank, sampling.world_size
+    elif world_size == 1 and shards_itself(sampling.custom):
+        ranks = (getattr(part, "rank", None) for part in parts_of(sampling.custom))
+        return next((it for it in ranks if isinstance(it, int)), 0)
     return None if sampling.deal or world_size == 1 else rank
+
+
+def has_size(sampling: Sampling) -> bool:
+    return not sizes_of(sampling).keys().isdisjoint(_BATCH_SIZES)
 
 
 def state_of(sampler: Any) -> Any:
@@ -55,8 +68,9 @@ def changed_setting(notes: Notes, sampling: Sampling, length: int | None) -> str
     for name, saved in notes.get("sizes", {}).items():
         if sizes.get(name, saved) != saved:
             return f"the sampler's {name} was {saved} at the checkpoint and is {sizes[name]} now"
-    # Ranks' shares may differ by one, and any rank may have saved the state.
-    if length is not None and abs(notes.get("length", length) - length) > 1:
+    # Ranks' shares may differ, and any rank may have saved the state.
+    slack = 1 if length is None or own_rank(sampling) is None else 1 + length // 5
+    if length is not None and abs(notes.get("length", length) - length) > slack:
         return f"the sampler's length was {notes['length']} at the checkpoint and is {length} now"
     return None
 

@@ -14,7 +14,7 @@ from seedfeed import _core
 from seedfeed._errors import ArgumentError, length_of
 from seedfeed._orders import sampler_notes, views
 from seedfeed._orders.epoch_relay import EpochRelay
-from seedfeed._orders.indices import Tally, pickled
+from seedfeed._orders.indices import Tally, as_objects
 from seedfeed._orders.order import Cursor, OrderSpec
 from seedfeed._orders.own_state import NotPlain, encode, stateful_part
 from seedfeed._orders.replay import Replay
@@ -48,8 +48,9 @@ class SamplerSteps:
         sampling = spec.sampling
         follows = sampling.follows_epochs
         self._relay = None if follows is None else EpochRelay.of(follows)
-        if self._relay:
-            self._relay.tell_sampler(start[1])
+        self._epoch = _core.main_epoch(start[1])
+        if self._relay and (self._epoch == start[1] or self._relay.told != self._epoch):
+            self._relay.tell_sampler(self._epoch)
         self._own = stateful_part(sampling.custom)
         self._seeder = Seeder(sampling.custom)
         self._stride = (spec.batching.size or 1) * (sampling.world_size if sampling.deal else 1)
@@ -57,6 +58,7 @@ class SamplerSteps:
         self._generators: list[Any] | None = None  # None means that they are to be seeded.
         self._view_turns: dict[int, int] = {}
         self._items = self._seeded(length_of, sampling.custom)
+        self._final_state: Any = None
         self._marks: deque[_Mark] = deque()
         self.own_start = (notes or {}).get("start")
         self._listed_from = start  # The cursor of the latest call to list_from.
@@ -89,8 +91,8 @@ class SamplerSteps:
         # Steps are kept until a later call has passed them, in case this call is interrupted.
         self._drawn = [step for step in self._drawn if step.cursor >= cursor]
         if len(self._drawn) < count and not self._exhausted and not self._error:
-            if self._relay and self._relay.told != cursor[1]:  # Another pass has used the sampler.
-                self._relay.tell_sampler(cursor[1])
+            if self._relay and self._relay.told != self._epoch:  # Another pass has moved it.
+                self._relay.tell_sampler(self._epoch)
             self._draw(count)
         if due and not self._drawn and self._error:
             raise self._error
@@ -108,16 +110,24 @@ class SamplerSteps:
             return self._restored_notes
         notes: Notes = {"sizes": self._sizes}
         # The length of a sampler that has a state of its own may be the length of what is left.
-        if self._items is not None and self._own is None:
+        sampling, batching, *_ = self._spec
+        rank = sampler_notes.own_rank(sampling)
+        # A rank's length may be its own. It is noted then only as a sign of the batches' size.
+        telling = rank is None or (batching.size is None and not sampler_notes.has_size(sampling))
+        if self._items is not None and self._own is None and telling:
             notes["length"] = self._items
         if self.length is not None and position >= self.length:
             notes["ended"] = True
-        rank = sampler_notes.own_rank(self._spec.sampling)
         if self._own is not None:
             notes |= {"start": self.own_start, "rank": rank}
         if self._own is not None or rank is None:
             notes |= self._seeded(self._notes_on_indices, position)
         return notes
+
+    def keep_final_state(self) -> None:
+        """Lets this epoch's batches give their states after the sampler has gone on to the next."""
+        if self._own is not None:
+            self._final_state = self._seeded(sampler_notes.state_of, self._own)
 
     def mark_indices(self, given: NDArray[np.bool_]) -> None:
         """Sets the flag of each index that the sampler yields. An endless sampler is cut short."""
@@ -143,7 +153,7 @@ class SamplerSteps:
             return {}
         notes: Notes = {"tally": list(tally)}
         if self._own is not None and (self._remaining or self._exhausted):
-            notes["latest"] = sampler_notes.state_of(self._own)
+            notes["latest"] = self._final_state or sampler_notes.state_of(self._own)
             pending = [item for it in marks if it.position > position for item in it.items]
             with suppress(NotPlain):
                 if notes["latest"] is not None:
@@ -211,18 +221,13 @@ class SamplerSteps:
                 return
             keys, numbers = replay.flatten(items)
             step, rows = plan.next(numbers, [] if size else list(map(len, items)))
-            if _core.NOT_A_NUMBER in numbers:
-                if dataset.scan is not None:
-                    odd = keys[numbers.index(_core.NOT_A_NUMBER)]
-                    raise ArgumentError(
-                        f"the sampler gave {odd!r:.80}, which is not the number of any of this "
-                        f"native source's {dataset.samples} samples"
-                    )
-                plain = [
-                    key if it == _core.NOT_A_NUMBER else it
-                    for key, it in zip(keys, numbers, strict=True)
-                ]
-                step.objects = pickled([plain[row] for row in rows])
+            if dataset.scan is None:
+                step.objects = as_objects(keys, numbers, rows)
+            elif _core.NOT_A_NUMBER in numbers:
+                raise ArgumentError(
+                    f"the sampler gave {keys[numbers.index(_core.NOT_A_NUMBER)]!r:.80}, which is "
+                    f"not the number of any of this native source's {dataset.samples} samples"
+                )
             tally = tally.add(keys, numbers)
             self._marks.append(_Mark(step.after, tally, [] if self._own is None else items))
             yield step

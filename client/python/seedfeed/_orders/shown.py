@@ -4,7 +4,7 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from seedfeed._errors import whole_number
+from seedfeed._errors import length_of, whole_number
 from seedfeed._orders.order import Batching
 from seedfeed._orders.sampling import SamplerArguments, Sampling, recognise
 from seedfeed._orders.views import View, batches_of
@@ -29,6 +29,10 @@ class ShownSamplers:
             self.sampler = getattr(given.batch_sampler, "sampler", None)
         elif size is not None:
             self.batch_sampler = batches_of(given.sampler if custom else view, size, drop_last)
+
+    def count_steps(self) -> int | None:
+        """Returns the steps in one round of what a wrapper was given."""
+        return length_of(self.sampler if self.batch_sampler is None else self.batch_sampler)
 
     def read(
         self, samples: int | None, sampler: Any, batch_sampler: Any

@@ -6,8 +6,12 @@ STEP, LEFT, OCTAVE = 22, 290, 100
 
 
 def draw(ratios):
-    """A bar for each (work, peer), on a logarithmic axis that starts at equal speed."""
-    bars = [(*names, ratio) for names, ratio in ratios.items() if "seedfeed" not in names[1]]
+    """A bar for each native (work, peer), on a logarithmic axis that starts at equal speed."""
+    bars = [
+        (work, peer, ratio)
+        for (work, peer), ratio in ratios.items()
+        if "seedfeed" not in peer and not work.startswith(("python", "inline", "short"))
+    ]
     height = STEP * (len(bars) + 3)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="780" height="{height}" '

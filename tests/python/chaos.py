@@ -3,6 +3,7 @@
 As a script it is `./run soak`: chaos.py KILLS SECONDS.
 """
 
+import ctypes
 import os
 import random
 import signal
@@ -32,6 +33,7 @@ from support import (
 )
 
 EPOCHS = 50
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def kill(pid):
@@ -127,6 +129,8 @@ def recovery_milliseconds(dataset, method, victim):
 
 
 def soak(kills, seconds):
+    # A killed snapshot's twin and workers stay our descendants, and so can be killed in their turn.
+    assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
     with tempfile.TemporaryDirectory() as folder:
         for i in range(64):
             save(noise(200, 200 + i, i), Path(folder) / "a" / f"{i}.jpg")

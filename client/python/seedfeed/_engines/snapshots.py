@@ -29,6 +29,8 @@ os.register_at_fork(after_in_child=_close_inherited)
 class Snapshots:
     """Forks the trainer as it is now. The forks end with this object at the latest."""
 
+    _reaper: threading.Thread | None = None
+
     def __init__(self, work: Work) -> None:
         flush_output()  # Each worker would otherwise print what is in the buffers again.
         self._requests, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -63,12 +65,17 @@ class Snapshots:
         finally:
             self._end()
 
+    def wait(self) -> None:
+        """Waits until snapshots that have been ended, and their workers, are wholly gone."""
+        if self._reaper is not None:
+            self._reaper.join(snapshot.GRACE)
+
     def _reap_later(self) -> None:
         """The snapshots have closed their files, and the trainer need not wait for their memory."""
         with suppress(RuntimeError):  # No thread can start while the interpreter exits.
-            threading.Thread(
-                target=_reap, args=[self.pid], name="seedfeed-reaper", daemon=True
-            ).start()
+            reaper = threading.Thread(None, _reap, "seedfeed-reaper", [self.pid], daemon=True)
+            reaper.start()
+            self._reaper = reaper
             self._end.detach()
             self._requests.close()
             self._lifeline.close()

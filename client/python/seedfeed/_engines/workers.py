@@ -42,6 +42,7 @@ class WorkerEngine(DaemonEngine):
         super().__init__(client)
         self._method = method
         self._snapshots: Snapshots | None = None
+        self._dismissed: Snapshots | None = None
         self._pickled: PickledDataset | None = None
         self._modules: list[str] | None = None
         self._delivered = False  # Whether the current snapshots have led to a batch.
@@ -67,7 +68,7 @@ class WorkerEngine(DaemonEngine):
 
     def dismiss(self) -> None:
         """Ends forked workers, which hold the trainer's files, locks and memory."""
-        self._snapshots = None
+        self._dismissed, self._snapshots = self._snapshots or self._dismissed, None
         self._end()
 
     def take(self, request: _core.Request) -> tuple[Any, _core.Rows]:
@@ -82,6 +83,8 @@ class WorkerEngine(DaemonEngine):
     def close(self) -> None:
         super().close()
         self.dismiss()
+        if self._dismissed is not None:
+            self._dismissed.wait()
 
     def _start_processes(self) -> None:
         self._workers_id = next(_workers_ids)

@@ -104,6 +104,22 @@ def test_whatever_runs_within_the_loop_leaves_its_state_alone(make):
     assert (outer + pull(loader, 2)) == pull(make(), 2)
 
 
+def test_a_kept_peek_leaves_the_state_alone_when_the_iterator_is_wrapped():
+    class Wrapper:
+        def __iter__(self):
+            self.batches = iter(loader)
+            return self
+
+        def __next__(self):
+            return next(self.batches)
+
+    loader = sf.DataLoader(NOISY, 5)
+    for step, _ in enumerate(Wrapper()):
+        kept = iter(loader)
+        next(kept)
+        assert (loader.epoch, int(loader.state_dict()["position"])) == (0, min(5 * step + 5, 23))
+
+
 def test_a_loop_that_was_left_does_not_hold_the_run_back():
     loader = sf.DataLoader(NOISY, 4)
     kept = iter(loader)

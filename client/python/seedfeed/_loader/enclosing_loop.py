@@ -19,13 +19,17 @@ def _loop_body(code: CodeType, offset: int) -> range:
     return range(0)
 
 
+def _passes_batches_on(code: CodeType) -> bool:
+    """Returns whether code wraps an iterator for its caller, as a generator or a __next__ does."""
+    return bool(code.co_flags & inspect.CO_GENERATOR) or code.co_name == "__next__"
+
+
 class EnclosingLoop:
     """The place from which a first batch was asked for. It keeps no frame alive."""
 
     def __init__(self, caller: FrameType) -> None:
         self._places = [(id(caller), caller.f_code, caller.f_lasti)]
-        # A generator, such as tqdm's, passes its batches on to a loop in its own caller.
-        while caller.f_code.co_flags & inspect.CO_GENERATOR and caller.f_back:
+        while _passes_batches_on(caller.f_code) and caller.f_back:
             caller = caller.f_back
             self._places.append((id(caller), caller.f_code, caller.f_lasti))
 

@@ -22,11 +22,10 @@ from seedfeed._loader.transfer import Transfer
 from seedfeed._orders.custom import CustomOrder
 from seedfeed._orders.lightning import Training
 from seedfeed._orders.order import Batching, Cursor, Order
-from seedfeed._orders.run import Record, Run
+from seedfeed._orders.run import ALONE, Record, Run
 from seedfeed._orders.sampling import Sampling
 from seedfeed._orders.shown import ShownSamplers
 
-_ALONE = 0, False, False, False  # This is the origin of an iterator that has no other beside it.
 _process = [object()]  # A forked child has another object here.
 os.register_at_fork(after_in_child=lambda: _process.__setitem__(0, object()))
 
@@ -150,7 +149,7 @@ class Driver:
             raise ArgumentError("get_batch needs either a step or a position")
         progress = self.run.progress
         record = self._records.get(progress.followed)
-        under_way = record is not None and epoch == progress.saved.cursor[1]
+        under_way = epoch == progress.saved.cursor[1]
         pool, order = self.pool, record.order if record and under_way else self._refit(arguments)
         if position is None:
             position = order.position_of(whole_number("step", step, 0, 2**48))
@@ -179,7 +178,7 @@ class Driver:
             self._refit(arguments)
         if for_copy and progress.only_peeked:
             progress = progress.copy()
-            progress.set_epoch(progress.upcoming(_ALONE)[1])
+            progress.set_epoch(progress.upcoming(ALONE)[1])
         return self.saver(progress.saved)()
 
     def restore(self, arguments: Arguments, state: Mapping[str, Any] | str) -> None:
@@ -194,7 +193,7 @@ class Driver:
 
     def start(self, arguments: Arguments) -> None:
         """Opens an engine before any pass needs one."""
-        cursor = self.run.progress.upcoming(_ALONE)
+        cursor = self.run.progress.upcoming(ALONE)
         purpose = Purpose(self._current_order(arguments), None)
         self.pool.give_back(self.pool.borrow(arguments, purpose, cursor, True), rest=False)
 

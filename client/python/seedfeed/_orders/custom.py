@@ -25,7 +25,7 @@ class CustomOrder(Order):
         name = f"the {role} {type(sampling.custom).__name__}"  # Stored states hold this text.
         custom = name, 1 if sampling.deal else sampling.world_size
         self.identity = _core.Identity(self.job, *spec.dataset[:2], custom)
-        self._stride = (spec.batching.size or 1) * (sampling.world_size if sampling.deal else 1)
+        self._stride = spec.stride
 
     def count_steps(self) -> int:
         spare = 0 if self.spec.batching.drop_last else self._stride - 1

@@ -37,6 +37,11 @@ class OrderSpec(NamedTuple):
     dataset: DatasetIdentity
     job: dict[str, Any]  # The job's other fields. Its batch_size is a guess for a batch sampler.
 
+    @property
+    def stride(self) -> int:
+        """The number of positions in a full step of a custom order."""
+        return (self.batching.size or 1) * (self.sampling.world_size if self.sampling.deal else 1)
+
     def same_as(self, other: "OrderSpec") -> bool:
         return (
             self.batching == other.batching

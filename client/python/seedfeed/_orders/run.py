@@ -18,6 +18,8 @@ from seedfeed._orders.sampler_steps import SamplerSteps
 from seedfeed._orders.sampling import SamplerArguments, Sampling, choose_seed, recognise
 from seedfeed._orders.seed_check import SeedCheck
 
+ALONE = 0, False, False, False  # This is the origin of an iterator that has no other beside it.
+
 
 class Record(NamedTuple):
     """What a state needs to know about the pass that it was saved in."""
@@ -118,7 +120,7 @@ class Run:
             return
         if lightning.fabric_sets_epoch():  # Its count takes in peeks, and knows of no restore.
             if not self.is_restored and progress.cursor_of(progress.followed) is None:
-                progress.set_epoch(progress.upcoming((0, False, False, False))[1])
+                progress.set_epoch(progress.upcoming(ALONE)[1])
             return
         if self._ran_after_chosen and self._chosen == epoch - 1:
             warnings.warn(

@@ -53,7 +53,7 @@ class SamplerSteps:
             self._relay.tell_sampler(self._epoch)
         self._own = stateful_part(sampling.custom)
         self._seeder = Seeder(sampling.custom)
-        self._stride = (spec.batching.size or 1) * (sampling.world_size if sampling.deal else 1)
+        self._stride = spec.stride
         self._sizes = sampler_notes.sizes_of(sampling)
         self._generators: list[Any] | None = None  # None means that they are to be seeded.
         self._view_turns: dict[int, int] = {}
@@ -109,10 +109,11 @@ class SamplerSteps:
         if not self._has_run and position == self._start[2] and self._restored_notes:
             return self._restored_notes
         notes: Notes = {"sizes": self._sizes}
-        # The length of a sampler that has a state of its own may be the length of what is left.
         sampling, batching, *_ = self._spec
         rank = sampler_notes.own_rank(sampling)
-        # A rank's length may be its own. It is noted then only as a sign of the batches' size.
+        # The length is left out if it may differ between ranks, unless nothing else would reveal a
+        # new batch size. It is also left out for a sampler that has its own state, since such a
+        # sampler may report the length of what is left.
         telling = rank is None or (batching.size is None and not sampler_notes.has_size(sampling))
         if self._items is not None and self._own is None and telling:
             notes["length"] = self._items

@@ -1,6 +1,7 @@
 """Collates as torch does by default, but directly into memory that the caller provides."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any, TypeAlias
 
@@ -54,6 +55,11 @@ def registered_by_user() -> dict[Any, Any]:
         for kind, handler in registry().items()
         if not getattr(handler, "__module__", "").startswith(("torch.", "seedfeed."))
     }
+
+
+def allocate_tensor(allocate: Allocate, shape: tuple[int, ...], dtype: Any) -> Tensor:
+    raw = allocate((math.prod(shape) * dtype.itemsize,), np.dtype(np.uint8))
+    return torch.from_numpy(raw).view(dtype).view(shape)
 
 
 def _plain(tensor: Any) -> bool:
@@ -123,8 +129,7 @@ class Collator:
         ):  # fmt: skip
             stacked = torch.stack(tuple(samples)).contiguous()
         else:
-            raw = self._allocate((len(samples) * first.nbytes,), np.dtype(np.uint8))
-            stacked = torch.from_numpy(raw).view(dtype).view(len(samples), *shape)
+            stacked = allocate_tensor(self._allocate, (len(samples), *shape), dtype)
             torch.stack(tuple(samples), out=stacked)
         return stacked if self._as_torch else stacked.detach().numpy()
 

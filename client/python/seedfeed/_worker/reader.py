@@ -42,9 +42,7 @@ def _stack(
         rows = torch.from_numpy(np.array(indices).astype(np.int64, casting="safe"))
         batch = []
         for tensor in tensors:
-            size = len(indices) * (tensor.nbytes // len(tensor))
-            out = torch.from_numpy(allocate((size,), np.dtype(np.uint8))).view(tensor.dtype)
-            out = out.view(len(indices), *tensor.shape[1:])
+            out = collate.allocate_tensor(allocate, (len(indices), *tensor.shape[1:]), tensor.dtype)
             batch.append(torch.index_select(tensor, 0, rows, out=out))
     except (IndexError, RuntimeError, TypeError, ValueError):
         return None

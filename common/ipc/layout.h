@@ -48,11 +48,12 @@ struct RingHeader {
 
 inline constexpr uint32_t kNoRow = UINT32_MAX;
 inline constexpr uint32_t kSettingUp = UINT32_MAX - 1;
+inline constexpr uint32_t kAllRows = UINT32_MAX - 2;  // The rows are read or collated together.
 
 // A worker shows here what it is doing. The coordinator reads it to detect a stall, and to name the
 // sample on which a worker died.
 struct WorkerStatus {
-  // The high half is the task's id, cut to 32 bits. The low half is the row, kNoRow or kSettingUp.
+  // The high half is the task's id, cut to 32 bits. The low half is the row, or a value above.
   alignas(64) std::atomic<uint64_t> task_and_row;
   // The coordinator sets this when it lets the worker go. A worker that shares locks with its
   // trainer must not be killed while it holds one, so it exits by itself before its next sample.

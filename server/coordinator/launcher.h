@@ -6,6 +6,7 @@
 #include "proto/control.pb.h"
 #include "server/coordinator/children.h"
 #include "server/coordinator/peer.h"
+#include "server/coordinator/worker_process.h"
 
 namespace seedfeed {
 
@@ -32,9 +33,6 @@ class Launcher {
  protected:
   // A fork that takes longer than this is overdue.
   static constexpr std::chrono::seconds kForkTime{2};
-  // A kill from outside may land during a launch, above all during a template's imports. That is no
-  // sign of a fault in the job, so more tries are allowed.
-  static constexpr int kTriesAmidKills = 20;
 };
 
 // Starts each worker as a new copy of the daemon's executable.

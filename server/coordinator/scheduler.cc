@@ -47,6 +47,7 @@ void Scheduler::Cancel(JobId job, BatchId batch) {
   Batch* found = Find(job, batch);
   if (found == nullptr) return;
   found->waiting.clear();
+  found->suspects.clear();
   found->result = {.outcome = Outcome::kCancelled};
   Settle(job);
 }
@@ -55,7 +56,10 @@ void Scheduler::SetWork(JobId job, BatchId batch, Work work) {
   if (Batch* found = Find(job, batch)) found->work = work;
 }
 
-void Scheduler::AddWorker(WorkerId worker) { workers_[worker] = {}; }
+void Scheduler::AddWorker(WorkerId worker) {
+  workers_[worker] = {};
+  newcomers_.push_back(worker);
+}
 
 const Scheduler::Task* Scheduler::Current(WorkerId worker) const {
   const auto found = workers_.find(worker);
@@ -80,7 +84,9 @@ void Scheduler::Record(Batch& batch, uint32_t first_row, Result result) {
   } else if (first_row < batch.failed_row) {
     batch.failed_row = first_row;
     batch.result = {.outcome = Outcome::kFailed, .error = std::move(result.error)};
-    std::erase_if(batch.waiting, [&](const Rows& rows) { return rows.first > first_row; });
+    const auto later = [&](const Rows& rows) { return rows.first > first_row; };
+    std::erase_if(batch.waiting, later);
+    std::erase_if(batch.suspects, later);
   }
 }
 
@@ -103,7 +109,8 @@ void Scheduler::Finish(WorkerId worker, Result result, Duration busy) {
   Settle(task.job);
 }
 
-void Scheduler::Lose(WorkerId worker, uint32_t row, const std::string& error) {
+void Scheduler::Lose(WorkerId worker, uint32_t row, const std::string& error, int tries) {
+  std::erase(newcomers_, worker);
   const auto lost = workers_.extract(worker);
   if (lost.empty()) return;
   const std::deque<Task>& tasks = lost.mapped().tasks;
@@ -115,12 +122,22 @@ void Scheduler::Lose(WorkerId worker, uint32_t row, const std::string& error) {
     // Deaths are counted for each row, so that unrelated kills in one batch do not add up to an
     // error.
     const uint64_t place = row != kNoRow ? row : uint64_t{kNoRow} + task.first_row;
-    if (&task == &tasks.front() && ++batch->deaths[place] >= kMaxDeaths) {
+    const int deaths = &task == &tasks.front() && tries > 0 ? ++batch->deaths[{place, tries}] : 0;
+    if (deaths > 0 && deaths >= tries) {
       Record(*batch, task.first_row, {.outcome = Outcome::kFailed, .error = error});
     } else if (batch->result.outcome != Outcome::kCancelled && task.first_row < batch->failed_row) {
-      batch->waiting.push_back({task.first_row, task.rows});
+      (deaths < 2 ? batch->waiting : batch->suspects).push_back({task.first_row, task.rows});
     }
     Settle(task.job);
+  }
+}
+
+void Scheduler::StopAwaitingWorkers() {
+  for (auto& [id, job] : jobs_) {
+    for (Batch& batch : job.batches) {
+      batch.waiting.insert(batch.waiting.end(), batch.suspects.begin(), batch.suspects.end());
+      batch.suspects.clear();
+    }
   }
 }
 
@@ -174,7 +191,30 @@ std::optional<WorkerId> Scheduler::ChooseWorker(JobId job, Duration task_cost) c
   return chosen;
 }
 
+Scheduler::Task Scheduler::Give(WorkerId worker, JobId job, Batch& batch, Rows rows) {
+  ++batch.running;
+  ++running_;
+  return workers_.at(worker).tasks.emplace_back(
+      Task{next_task_++, worker, job, batch.id, rows.first, rows.count});
+}
+
+std::optional<Scheduler::Task> Scheduler::AssignSuspects() {
+  if (newcomers_.empty()) return std::nullopt;
+  for (auto& [id, job] : jobs_) {
+    for (Batch& batch : job.batches) {
+      if (batch.suspects.empty()) continue;
+      const Task task = Give(newcomers_.front(), id, batch, batch.suspects.back());
+      newcomers_.pop_front();
+      batch.suspects.pop_back();
+      return task;
+    }
+  }
+  newcomers_.clear();
+  return std::nullopt;
+}
+
 std::optional<Scheduler::Task> Scheduler::Assign() {
+  if (const std::optional<Task> task = AssignSuspects()) return task;
   auto turn = jobs_.upper_bound(last_served_);
   for (size_t tried = 0; tried < jobs_.size(); ++tried, ++turn) {
     if (turn == jobs_.end()) turn = jobs_.begin();
@@ -188,12 +228,9 @@ std::optional<Scheduler::Task> Scheduler::Assign() {
     const uint32_t rows = TaskRows(job, *batch);
     const std::optional<WorkerId> worker = ChooseWorker(id, job.row_cost * rows);
     if (!worker) return std::nullopt;  // The job keeps its turn until a worker is free.
-    const Task task{next_task_++, *worker, id, batch->id, next.first, rows};
+    const Task task = Give(*worker, id, *batch, {next.first, rows});
     next = {next.first + rows, next.count - rows};
     if (next.count == 0) batch->waiting.pop_back();
-    ++batch->running;
-    ++running_;
-    workers_.at(*worker).tasks.push_back(task);
     last_served_ = id;
     return task;
   }

@@ -96,9 +96,14 @@ class Scheduler {
   // Reports that the worker has ended its current task. It must have one.
   void Finish(WorkerId worker, Result result, Duration busy);
   // Reports that a worker has died and been reaped. `row` is the row that it was making, or kNoRow.
-  // Its tasks are assigned again, unless kMaxDeaths workers have now died at that row. In that case
-  // the batch fails with `error`.
-  void Lose(WorkerId worker, uint32_t row, const std::string& error);
+  // Its tasks are assigned again, unless `tries` workers have now died at that row. In that case
+  // the batch fails with `error`. A death with 0 tries counts against nothing.
+  //
+  // One burst of kills can meet the same rows in worker after worker. So rows that have had two
+  // deaths wait for the next worker that is added, which that burst cannot reach.
+  void Lose(WorkerId worker, uint32_t row, const std::string& error, int tries = kMaxDeaths);
+  // Lets any worker have the rows that wait for a new one. Call it when a worker is not replaced.
+  void StopAwaitingWorkers();
 
   // Advances time, and returns the workers that have stalled. `status` reads a worker's
   // WorkerStatus, and any change in that counts as progress.
@@ -125,11 +130,12 @@ class Scheduler {
     // The failure in the lowest row is the one reported, so that the error does not depend on
     // timing.
     uint32_t failed_row = kNoRow;
-    std::map<uint64_t, int> deaths = {};
+    std::map<std::pair<uint64_t, int>, int> deaths = {};  // The key is the place and its tries.
+    std::vector<Rows> suspects = {};                      // These rows wait for a new worker.
     Work work = Work::kMake;
     bool completed = false;
 
-    bool done() const { return waiting.empty() && running == 0; }
+    bool done() const { return waiting.empty() && suspects.empty() && running == 0; }
   };
   struct JobQueue {
     JobOptions options;
@@ -148,12 +154,15 @@ class Scheduler {
   static void Record(Batch& batch, uint32_t first_row, Result result);
   static uint32_t TaskRows(const JobQueue& job, const Batch& batch);
   std::optional<WorkerId> ChooseWorker(JobId job, Duration task_cost) const;
+  Task Give(WorkerId worker, JobId job, Batch& batch, Rows rows);
+  std::optional<Task> AssignSuspects();
   // Queues the deliveries that are now due.
   void Settle(JobId job);
 
   Duration report_after_;
   std::map<JobId, JobQueue> jobs_;
   std::map<WorkerId, Worker> workers_;
+  std::deque<WorkerId> newcomers_;  // The workers that have been added since the last Assign.
   std::deque<Completion> completions_;
   std::deque<FinishedBatch> deliveries_;
   JobId last_served_ = 0;

@@ -1,12 +1,11 @@
 #include "server/coordinator/worker_pool.h"
 
-#include <fcntl.h>
 #include <spdlog/spdlog.h>
-#include <sys/mman.h>
+
+#include <csignal>
 
 #include "common/base/fail.h"
 #include "common/base/limits.h"
-#include "common/ipc/worker_link.h"
 #include "server/coordinator/forked_worker.h"
 
 namespace seedfeed {
@@ -17,20 +16,6 @@ using namespace std::chrono_literals;
 // Timeouts count ticks and not clock time. So if the daemon and its workers are suspended together,
 // they do not time out when they resume.
 constexpr Duration kTick = 50ms;
-
-SharedFd MakeStackFile() {
-  Fd file(memfd_create("seedfeed-stack", MFD_CLOEXEC));
-  if (!file) FailErrno("cannot create shared memory");
-  fcntl(file.get(), F_SETFL, O_APPEND);
-  return Share(std::move(file));
-}
-
-std::string ReadStack(const Fd& file) {
-  std::string text(kMaxErrorBytes / 2, '\0');
-  text.resize(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0));
-  text.erase(text.find_last_not_of('\n') + 1);
-  return text.empty() ? text : "\n" + text;
-}
 
 }  // namespace
 
@@ -90,14 +75,15 @@ void WorkerPool::Launch(WorkerId id) {
     auto [ours, theirs] = SocketPair();
     Fds fds;
     std::unique_ptr<Process>& process = workers_[id].process;
-    // NOLINTNEXTLINE(modernize-make-unique): Clang 14 cannot make an aggregate that way.
-    process.reset(new Process{Duplex::Create(ring_bytes_, fds), MakeStackFile()});
+    process = std::make_unique<Process>(ring_bytes_, fds);
     fds.insert(fds.begin(), Share(std::move(theirs)));
-    fds.push_back(process->stack);
     process->peer.emplace(
         loop_, std::move(ours), [this, id](Wire& wire) { ReadHello(id, wire); },
         [this, id](const std::string& fault) {
-          if (!workers_[id].process->child) return LaunchFailed(id, fault);
+          if (!workers_[id].process->child) {
+            LaunchFailed(id, fault);
+            return Dispatch();
+          }
           // The worker is usually dying already, and then this signal does not change its exit
           // status.
           workers_[id].process->child->Signal(SIGKILL);
@@ -151,7 +137,8 @@ void WorkerPool::LaunchFailed(WorkerId id, const std::string& fault) {
     }
   }
   ++workers_[id].early_deaths;
-  scheduler_.Lose(id, kNoRow, fault);
+  scheduler_.Lose(id, kNoRow, fault, 0);
+  scheduler_.StopAwaitingWorkers();
   Relaunch(id);
 }
 
@@ -242,25 +229,16 @@ void WorkerPool::Kill(WorkerId id, const std::string& kill_reason) {
   process.child->Signal(SIGKILL);
 }
 
-uint32_t WorkerPool::RowOf(WorkerId id) const {
-  const Scheduler::Task* task = scheduler_.Current(id);
-  const uint64_t status = workers_[id].process->duplex.worker().task_and_row.load();
-  const auto row = static_cast<uint32_t>(status);
-  const bool in_task =
-      task != nullptr && status >> 32 == static_cast<uint32_t>(task->id) && row < kSettingUp;
-  return in_task ? row : kNoRow;
-}
-
 std::string WorkerPool::DescribeActivity(WorkerId id) const {
   const Process& process = *workers_[id].process;
   const Scheduler::Task* task = scheduler_.Current(id);
   std::string place;
-  if (static_cast<uint32_t>(process.duplex.worker().task_and_row.load()) == kSettingUp) {
+  if (process.setting_up()) {
     place = " while setting up the dataset";
   } else if (task != nullptr && delegates_.contains(task->job)) {
-    place = " on " + delegates_.at(task->job)->Name(task->batch, RowOf(id));
+    place = " on " + delegates_.at(task->job)->Name(task->batch, process.RowIn(task));
   }
-  return place + ReadStack(*process.stack);
+  return place + process.Stack();
 }
 
 void WorkerPool::OnWorkerExit(WorkerId id, int wait_status) {
@@ -271,9 +249,11 @@ void WorkerPool::OnWorkerExit(WorkerId id, int wait_status) {
                                                          : "was killed as " + process.kill_reason) +
                             DescribeActivity(id);
   spdlog::warn("replacing worker {}, which {}", process.child->pid(), death);
-  scheduler_.Lose(
-      id, RowOf(id),
-      fmt::format("gave up after {} tries: each time the worker {}", Scheduler::kMaxDeaths, death));
+  const Scheduler::Task* task = scheduler_.Current(id);
+  const int tries = process.TriesAfter(wait_status, task);
+  scheduler_.Lose(id, process.RowIn(task),
+                  fmt::format("gave up after {} tries: each time the worker {}", tries, death),
+                  tries);
   ++restarts_;
   const bool early = !process.served && Clock::now() - process.born < 1s;
   worker.early_deaths = early ? worker.early_deaths + 1 : 0;
@@ -283,14 +263,12 @@ void WorkerPool::OnWorkerExit(WorkerId id, int wait_status) {
 
 void WorkerPool::Tick() {
   tick_.reset();
-  const auto status = [this](WorkerId id) {
-    return workers_[id].process->duplex.worker().task_and_row.load();
-  };
+  const auto status = [this](WorkerId id) { return workers_[id].process->status(); };
   for (const Scheduler::Stall& stall : scheduler_.Tick(kTick, status)) {
     const Process& process = *workers_[stall.worker].process;
     const double seconds = std::chrono::duration<double>(stall.length).count();
     if (stall.verdict == Scheduler::Stall::kSuspect) {
-      if (ftruncate(process.stack->get(), 0) == 0) process.child->Signal(kStackSignal);
+      process.RequestStack();
     } else if (stall.verdict == Scheduler::Stall::kKill) {
       Kill(stall.worker, fmt::format("it made no progress for {:g} s", seconds));
     } else {

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "common/ipc/duplex.h"
 #include "common/stream/order.h"
 #include "proto/worker.pb.h"
 #include "server/coordinator/launcher.h"
 #include "server/coordinator/scheduler.h"
+#include "server/coordinator/worker_process.h"
 
 namespace seedfeed {
 
@@ -59,20 +59,8 @@ class WorkerPool {
 
  private:
   using Clock = std::chrono::steady_clock;
+  using Process = WorkerProcess;
 
-  struct Process {
-    Duplex duplex;
-    SharedFd stack;
-    std::optional<Peer> peer = {};
-    std::unique_ptr<Supervised> child = {};  // Null until its pid is known.
-    EventLoop::Subscription listening = {};
-    std::set<JobId> jobs = {};
-    std::deque<std::shared_ptr<void>> held = {};  // What FillTask returned for each of its tasks.
-    std::string kill_reason = {};                 // Why the pool killed the process, if it did.
-    Duration awaited = {};
-    Clock::time_point born = Clock::now();
-    bool served = false;
-  };
   struct Worker {
     std::unique_ptr<Process> process;
     int early_deaths = 0;  // Consecutive deaths soon after starting.
@@ -94,8 +82,6 @@ class WorkerPool {
   void Kill(WorkerId id, const std::string& kill_reason);
   void OnWorkerExit(WorkerId id, int wait_status);
   void Tick();
-  // Returns the row that the worker is making, or kNoRow.
-  uint32_t RowOf(WorkerId id) const;
   // Returns text such as " on sample 7 (cat/7.jpg)", followed by the worker's stack if it wrote
   // one.
   std::string DescribeActivity(WorkerId id) const;

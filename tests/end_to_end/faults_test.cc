@@ -13,9 +13,7 @@ namespace {
 using Faults = EndToEnd;
 
 TEST_F(Faults, KilledWorkerLeavesTheStreamUnchanged) {
-  // The prefetch is shorter than the gap between kills, so no task can be killed three times, which
-  // would fail its batch.
-  Loader loader = Private(R"("batch_size": 8, "prefetch": 8)");
+  Loader loader = Private(R"("batch_size": 8)");
   int step = 0;
   std::set<int> killed;
   const Rows rows = Pull(loader, 40, [&] {
@@ -28,6 +26,23 @@ TEST_F(Faults, KilledWorkerLeavesTheStreamUnchanged) {
     const LoaderStats stats = loader.Stats();
     return stats.worker_restarts == killed.size() && stats.worker_pids.size() == 2;
   }));
+}
+
+TEST_F(Faults, KillingAllOfThirtyTwoWorkersAtOnceLeavesTheStreamUnchanged) {
+  Loader loader = Private(R"("batch_size": 8)", 32);
+  uint64_t step = 0;
+  uint64_t killed = 0;
+  const Rows rows = Pull(loader, 60, [&] {
+    if (++step % 40 != 0) return;
+    LoaderStats stats;
+    ASSERT_TRUE(Eventually([&] {
+      stats = loader.Stats();
+      return stats.worker_restarts == killed && stats.worker_pids.size() == 32;
+    }));
+    for (const int worker : stats.worker_pids) kill(worker, SIGKILL);
+    killed += 32;
+  });
+  EXPECT_EQ(rows, Expected(60));
 }
 
 TEST_F(Faults, KilledPrivateDaemonLeavesTheStreamAndHeldBatchesUnchanged) {

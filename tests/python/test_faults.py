@@ -7,6 +7,7 @@ import random
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -24,6 +25,33 @@ def test_random_kills_leave_the_stream_unchanged(source):
     done, checked = chaos({"native": source, "python": NOISY}, kills=40, seconds=12, seed=1)
     assert {"native worker", "native daemon", "python daemon"} <= done.keys()
     assert checked > 0
+
+
+class InBatches(Made):
+    def __getitems__(self, indices):
+        return [self.make(index) for index in indices]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(Made, {}), (InBatches, {}), (Made, CLEAN)],
+    ids=["fork", "whole", "clean"],
+)
+def test_a_burst_that_gives_each_worker_time_to_take_up_the_sample_is_no_error(kind, options):
+    def slow_at_first(index):
+        time.sleep(1.5 * (index == 0))
+        return index
+
+    loader = sf.DataLoader(
+        kind(4, slow_at_first), num_workers=32, persistent_workers=True, **options
+    )
+    assert eventually(lambda: len(loader.stats()["worker_pids"]) == 32, 60)
+    with ThreadPoolExecutor(1) as trainer:
+        batches = trainer.submit(lambda: [int(batch) for batch in loader])
+        for pid in loader.stats()["worker_pids"]:  # A task goes to the first idle worker.
+            time.sleep(0.04)
+            os.kill(pid, signal.SIGKILL)
+        assert batches.result() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("victim", ["worker", "template", "template and workers", "daemon"])

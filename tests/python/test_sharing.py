@@ -140,8 +140,8 @@ def test_one_that_lags_joins_late_or_leaves_costs_nobody_a_batch(source, socket)
         batches = iter(stalled)
         rows = rows_of(next(batches))
         results = [trainers.submit(train, seed) for seed in range(4)]
-        for _ in range(2):  # A third kill could hit the same task, which would fail the batch.
-            time.sleep(0.1)
+        for _ in range(10):
+            time.sleep(0.03)
             os.kill(eventually(lambda: stalled.stats()["worker_pids"])[-1], signal.SIGKILL)
         assert [result.result() for result in results] == [expected] * 4
         assert rows + [row for it in batches for row in rows_of(it)] + pull(stalled, 40) == expected

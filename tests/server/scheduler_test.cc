@@ -238,6 +238,46 @@ TEST(Scheduler, JobsTakeTurnsHoweverMuchOneAsksFor) {
   EXPECT_EQ(served, (std::vector<JobId>{1, 2, 3, 1, 2, 3}));
 }
 
+// Returns a scheduler whose first worker has the only task.
+Scheduler WithOneTask(WorkerId workers) {
+  Scheduler scheduler(60s);
+  for (WorkerId id = 0; id < workers; ++id) scheduler.AddWorker(id);
+  scheduler.AddJob(1, {});
+  scheduler.Submit(1, 1, 1, false);
+  scheduler.Assign();
+  return scheduler;
+}
+
+TEST(Scheduler, ABurstThatFollowsOneRowThroughEveryWorkerFailsNothing) {
+  Scheduler scheduler = WithOneTask(32);
+  for (WorkerId id = 0; id < 32; ++id) {
+    scheduler.Lose(id, scheduler.Current(id) != nullptr ? 0 : kNoRow, "killed");
+    EXPECT_EQ(scheduler.Assign().has_value(), id == 0);
+  }
+  scheduler.AddWorker(7);
+  EXPECT_EQ(scheduler.Assign().value().worker, 7);
+  scheduler.Finish(7, {}, 1ms);
+  EXPECT_EQ(scheduler.Deliver().value().result.outcome, Outcome::kOk);
+}
+
+TEST(Scheduler, DeathsThatCountAgainstNothingNeverAddUp) {
+  Scheduler scheduler = WithOneTask(50);
+  for (WorkerId id = 0; id < 49; ++id) {
+    scheduler.Lose(id, kNoRow, "killed", 0);
+    EXPECT_EQ(scheduler.Assign().value().worker, id + 1);
+  }
+}
+
+TEST(Scheduler, RowsDoNotWaitForAWorkerThatWillNotCome) {
+  Scheduler scheduler = WithOneTask(3);
+  for (WorkerId id = 0; id < 2; ++id) {
+    scheduler.Lose(id, 0, "killed");
+    scheduler.Assign();
+  }
+  scheduler.StopAwaitingWorkers();
+  EXPECT_EQ(scheduler.Assign().value().worker, 2);
+}
+
 // Runs ten ticks of one second. Returns the initial of each tick's verdict, or '.' if it had none.
 std::string Verdicts(Duration timeout, const std::function<uint64_t(int)>& status_at) {
   Scheduler scheduler(4s);

@@ -112,7 +112,7 @@ class PyWorkerLink {
   void Working(int64_t row) {
     if (link_.dismissed()) RaiseDismissed();
     if (row == kCollating) link_.trace().Lap(kReadStage);
-    link_.Working(row < 0 ? kNoRow : static_cast<uint32_t>(row));
+    link_.Working(row < 0 ? kAllRows : static_cast<uint32_t>(row));
   }
 
   void Succeed(const std::vector<uint64_t>& indices, uint64_t bytes) {

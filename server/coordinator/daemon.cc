@@ -1,6 +1,5 @@
 #include "server/coordinator/daemon.h"
 
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -13,8 +12,10 @@
 #include "common/base/fail.h"
 #include "common/base/limits.h"
 #include "common/base/machine.h"
+#include "common/base/text.h"
 #include "server/cache/image_cache.h"
 #include "server/coordinator/listener.h"
+#include "server/coordinator/log.h"
 #include "server/coordinator/session.h"
 
 namespace seedfeed {
@@ -22,9 +23,7 @@ namespace {
 
 void PrepareProcess(spdlog::level::level_enum level) {
   prctl(PR_SET_NAME, "seedfeed");
-  spdlog::set_default_logger(spdlog::stderr_logger_st("seedfeed"));
-  spdlog::set_pattern("%Y-%m-%d %T seedfeed[%P] %l: %v");
-  spdlog::set_level(level);
+  StartLog(level);
   for (const int signal : {SIGPIPE, SIGXFSZ, SIGTTOU}) std::signal(signal, SIG_IGN);
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
@@ -128,21 +127,17 @@ class Core {
   EventLoop::Subscription accepting_status_ = Accept(status_listener_, true);
 };
 
-}  // namespace
-
-void ServeShared(const std::filesystem::path& socket, const DaemonOptions& options) {
-  PrepareProcess(spdlog::level::info);
+void RunShared(const std::filesystem::path& socket, const DaemonOptions& options) {
   Core core(options, std::filesystem::absolute(socket));
   const auto stopping = core.loop().OnSignal({SIGTERM, SIGINT}, [&] { core.loop().Stop(); });
   Listener listener(socket);
   const auto accepting = core.Accept(listener, false);
-  spdlog::info("serving {} with {} workers", socket.native(), options.workers);
+  spdlog::info("serving {} with {} workers", OneLine(socket.native()), options.workers);
   NotifyReady();
   core.loop().Run();
 }
 
-void ServePrivate(const DaemonOptions& options) {
-  PrepareProcess(spdlog::level::warn);
+void RunPrivate(const DaemonOptions& options) {
   // Slurm and its like send these signals to all of a program's processes. The daemon ignores them,
   // so that the trainer can finish its step.
   for (const int signal : {SIGINT, SIGHUP, SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
@@ -152,6 +147,20 @@ void ServePrivate(const DaemonOptions& options) {
   const auto stopping = core.loop().OnSignal({SIGTERM}, stop);
   core.Serve(std::move(socket), false, stop);
   core.loop().Run();
+}
+
+}  // namespace
+
+void ServeShared(const std::filesystem::path& socket, const DaemonOptions& options) {
+  PrepareProcess(spdlog::level::info);
+  RunShared(socket, options);
+  FinishLog();
+}
+
+void ServePrivate(const DaemonOptions& options) {
+  PrepareProcess(spdlog::level::warn);
+  RunPrivate(options);
+  FinishLog();
 }
 
 }  // namespace seedfeed

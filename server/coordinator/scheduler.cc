@@ -19,6 +19,8 @@ constexpr Duration kShortTask = 500us;
 constexpr Duration kSetupGrace = 30s;
 // The timeout for a task whose job has been removed.
 constexpr Duration kOrphanTimeout = 2s;
+// A job that is new, or has wanted little, can claim at most this much of the time that others had.
+constexpr Duration kMostCredit = 250ms;
 
 template <typename T>
 std::optional<T> TakeFirst(std::deque<T>& queue) {
@@ -39,7 +41,9 @@ void Scheduler::RemoveJob(JobId job) {
 }
 
 void Scheduler::Submit(JobId job, BatchId batch, uint32_t rows, bool urgent) {
-  std::list<Batch>& batches = jobs_.at(job).batches;
+  JobQueue& queue = jobs_.at(job);
+  queue.service = std::max(queue.service, latest_service_ - kMostCredit);
+  std::list<Batch>& batches = queue.batches;
   batches.insert(urgent ? batches.begin() : batches.end(), {.id = batch, .waiting = {{0, rows}}});
 }
 
@@ -56,6 +60,20 @@ void Scheduler::SetWork(JobId job, BatchId batch, Work work) {
   if (Batch* found = Find(job, batch)) found->work = work;
 }
 
+bool Scheduler::WantsWorker(JobId job) const {
+  return std::ranges::any_of(jobs_.at(job).batches, &Batch::assignable);
+}
+
+void Scheduler::FailWaiting(JobId job, const std::string& error) {
+  for (Batch& batch : jobs_.at(job).batches) {
+    if (!batch.assignable() && batch.suspects.empty()) continue;
+    batch.waiting.clear();
+    batch.suspects.clear();
+    Record(batch, 0, {.outcome = Outcome::kFailed, .error = error});
+  }
+  Settle(job);
+}
+
 void Scheduler::AddWorker(WorkerId worker) {
   workers_[worker] = {};
   newcomers_.push_back(worker);
@@ -65,6 +83,10 @@ const Scheduler::Task* Scheduler::Current(WorkerId worker) const {
   const auto found = workers_.find(worker);
   if (found == workers_.end() || found->second.tasks.empty()) return nullptr;
   return &found->second.tasks.front();
+}
+
+Duration Scheduler::StalledFor(WorkerId worker) const {
+  return Current(worker) != nullptr ? workers_.at(worker).stalled : Duration();
 }
 
 Scheduler::Batch* Scheduler::Find(JobId job, BatchId batch) {
@@ -99,8 +121,11 @@ void Scheduler::Finish(WorkerId worker, Result result, Duration busy) {
   --running_;
   Batch* batch = Find(task.job, task.batch);
   if (batch == nullptr) return;
+  JobQueue& job = jobs_.at(task.job);
+  job.service += std::min<Duration>(busy, 1h);
+  if (state.tasks.empty()) --job.workers;
   if (result.outcome == Outcome::kOk && batch->work == Work::kMake) {
-    Duration& cost = jobs_.at(task.job).row_cost;
+    Duration& cost = job.row_cost;
     const Duration measured = std::clamp<Duration>(busy / task.rows, 1ns, 10s);
     cost = cost == Duration() ? measured : (3 * cost + measured) / 4;
   }
@@ -119,6 +144,7 @@ void Scheduler::Lose(WorkerId worker, uint32_t row, const std::string& error, in
     Batch* batch = Find(task.job, task.batch);
     if (batch == nullptr) continue;
     --batch->running;
+    if (&task == &tasks.front()) --jobs_.at(task.job).workers;
     // Deaths are counted for each row, so that unrelated kills in one batch do not add up to an
     // error.
     const uint64_t place = row != kNoRow ? row : uint64_t{kNoRow} + task.first_row;
@@ -178,12 +204,14 @@ uint32_t Scheduler::TaskRows(const JobQueue& job, const Batch& batch) {
   return (waiting + tasks - 1) / tasks;
 }
 
-std::optional<WorkerId> Scheduler::ChooseWorker(JobId job, Duration task_cost) const {
+std::optional<WorkerId> Scheduler::ChooseWorker(JobId job, Duration task_cost,
+                                                bool may_be_idle) const {
   size_t fewest = task_cost > Duration() && task_cost < kShortTask ? kMaxTasksPerWorker : 2;
   std::optional<WorkerId> chosen;
   for (const auto& [id, worker] : workers_) {
-    if (worker.tasks.empty()) return id;
-    if (worker.tasks.size() < fewest && worker.tasks.front().job == job) {
+    if (worker.tasks.empty()) {
+      if (may_be_idle) return id;
+    } else if (worker.tasks.size() < fewest && worker.tasks.front().job == job) {
       fewest = worker.tasks.size();
       chosen = id;
     }
@@ -194,6 +222,7 @@ std::optional<WorkerId> Scheduler::ChooseWorker(JobId job, Duration task_cost) c
 Scheduler::Task Scheduler::Give(WorkerId worker, JobId job, Batch& batch, Rows rows) {
   ++batch.running;
   ++running_;
+  if (workers_.at(worker).tasks.empty()) ++jobs_.at(job).workers;
   return workers_.at(worker).tasks.emplace_back(
       Task{next_task_++, worker, job, batch.id, rows.first, rows.count});
 }
@@ -215,23 +244,29 @@ std::optional<Scheduler::Task> Scheduler::AssignSuspects() {
 
 std::optional<Scheduler::Task> Scheduler::Assign() {
   if (const std::optional<Task> task = AssignSuspects()) return task;
-  auto turn = jobs_.upper_bound(last_served_);
-  for (size_t tried = 0; tried < jobs_.size(); ++tried, ++turn) {
-    if (turn == jobs_.end()) turn = jobs_.begin();
-    auto& [id, job] = *turn;
-    const auto batch = std::ranges::find_if(job.batches, [](const Batch& candidate) {
-      return !candidate.waiting.empty() && candidate.work != Work::kHold;
-    });
-    if (batch == job.batches.end()) continue;
-
-    Rows& next = batch->waiting.back();
-    const uint32_t rows = TaskRows(job, *batch);
-    const std::optional<WorkerId> worker = ChooseWorker(id, job.row_cost * rows);
-    if (!worker) return std::nullopt;  // The job keeps its turn until a worker is free.
-    const Task task = Give(*worker, id, *batch, {next.first, rows});
+  turns_.clear();
+  for (const auto& [id, job] : jobs_) {
+    if (WantsWorker(id)) turns_.emplace_back(job.workers, job.service, id);
+  }
+  std::ranges::sort(turns_);
+  std::optional<uint32_t> unserved;  // The workers of a job that is waiting for one more.
+  for (const auto& [workers, service, id] : turns_) {
+    // The other jobs get nothing more, so that one of their workers becomes free.
+    if (unserved && (*unserved == 0 || workers > *unserved)) break;
+    JobQueue& job = jobs_.at(id);
+    Batch& batch = *std::ranges::find_if(job.batches, &Batch::assignable);
+    const uint32_t rows = TaskRows(job, batch);
+    const bool may_grow = workers < workers_per_job_;
+    const std::optional<WorkerId> worker = ChooseWorker(id, job.row_cost * rows, may_grow);
+    if (!worker) {
+      if (may_grow) unserved = workers;
+      continue;
+    }
+    Rows& next = batch.waiting.back();
+    const Task task = Give(*worker, id, batch, {next.first, rows});
     next = {next.first + rows, next.count - rows};
-    if (next.count == 0) batch->waiting.pop_back();
-    last_served_ = id;
+    if (next.count == 0) batch.waiting.pop_back();
+    latest_service_ = std::max(latest_service_, service);
     return task;
   }
   return std::nullopt;

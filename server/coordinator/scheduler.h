@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "common/ipc/layout.h"
@@ -27,8 +28,11 @@ using Duration = std::chrono::nanoseconds;
 // - A job's batches are delivered in the order submitted, urgent ones first. A cancelled one leaves
 //   the order.
 // - A batch is never delivered while a worker that has not been lost holds a task in it.
-// - Jobs take turns, and a worker holds tasks of one job at a time, so that one job's stall never
-//   holds up another's task.
+// - A worker holds tasks of one job at a time, so that one job's stall never holds up another's
+//   task.
+// - A free worker goes to the job that holds the fewest, and among those to the one that has had
+// the
+//   least time. So a job on slow storage gets no more than its share.
 class Scheduler {
  public:
   static constexpr int kMaxDeaths = 3;
@@ -80,8 +84,10 @@ class Scheduler {
     Duration length;
   };
 
-  // A stall in a job with no timeout is reported once, after `report_after`.
-  explicit Scheduler(Duration report_after) : report_after_(report_after) {}
+  // A stall in a job with no timeout is reported once, after `report_after`. No job holds more
+  // than `workers_per_job` at a time.
+  explicit Scheduler(Duration report_after, uint32_t workers_per_job = UINT32_MAX)
+      : report_after_(report_after), workers_per_job_(workers_per_job) {}
 
   void AddJob(JobId job, JobOptions options);
   void RemoveJob(JobId job);
@@ -89,15 +95,21 @@ class Scheduler {
   void Cancel(JobId job, BatchId batch);
   // Call this only while none of the batch's rows have been assigned.
   void SetWork(JobId job, BatchId batch, Work work);
+  // Returns whether the job has rows that wait for a worker.
+  bool WantsWorker(JobId job) const;
+  // Fails every batch of the job that has such rows.
+  void FailWaiting(JobId job, const std::string& error);
 
   void AddWorker(WorkerId worker);
   // Returns the worker's oldest task, which is the one that it is working on, or null.
   const Task* Current(WorkerId worker) const;
+  // Returns how long the worker has made no progress on that task.
+  Duration StalledFor(WorkerId worker) const;
   // Reports that the worker has ended its current task. It must have one.
   void Finish(WorkerId worker, Result result, Duration busy);
-  // Reports that a worker has died and been reaped. `row` is the row that it was making, or kNoRow.
-  // Its tasks are assigned again, unless `tries` workers have now died at that row. In that case
-  // the batch fails with `error`. A death with 0 tries counts against nothing.
+  // Reports that a worker has died or can never run again. `row` is the row that it was making, or
+  // kNoRow. Its tasks are assigned again, unless `tries` workers have now died at that row. In that
+  // case the batch fails with `error`. A death with 0 tries counts against nothing.
   //
   // One burst of kills can meet the same rows in worker after worker. So rows that have had two
   // deaths wait for the next worker that is added, which that burst cannot reach.
@@ -135,12 +147,15 @@ class Scheduler {
     Work work = Work::kMake;
     bool completed = false;
 
+    bool assignable() const { return !waiting.empty() && work != Work::kHold; }
     bool done() const { return waiting.empty() && suspects.empty() && running == 0; }
   };
   struct JobQueue {
     JobOptions options;
     std::list<Batch> batches;
-    Duration row_cost{};  // A running mean of the time for one row. It is zero until measured.
+    Duration row_cost{};   // A running mean of the time for one row. It is zero until measured.
+    Duration service{};    // The time that workers have given it.
+    uint32_t workers = 0;  // The number of workers that hold its tasks.
   };
   struct Worker {
     std::deque<Task> tasks;
@@ -153,19 +168,22 @@ class Scheduler {
   Batch* Find(JobId job, BatchId batch);
   static void Record(Batch& batch, uint32_t first_row, Result result);
   static uint32_t TaskRows(const JobQueue& job, const Batch& batch);
-  std::optional<WorkerId> ChooseWorker(JobId job, Duration task_cost) const;
+  std::optional<WorkerId> ChooseWorker(JobId job, Duration task_cost, bool may_be_idle) const;
   Task Give(WorkerId worker, JobId job, Batch& batch, Rows rows);
   std::optional<Task> AssignSuspects();
   // Queues the deliveries that are now due.
   void Settle(JobId job);
 
   Duration report_after_;
+  uint32_t workers_per_job_;
   std::map<JobId, JobQueue> jobs_;
   std::map<WorkerId, Worker> workers_;
   std::deque<WorkerId> newcomers_;  // The workers that have been added since the last Assign.
   std::deque<Completion> completions_;
   std::deque<FinishedBatch> deliveries_;
-  JobId last_served_ = 0;
+  // Assign keeps each job's workers, service and id here, in the order of their turns.
+  std::vector<std::tuple<uint32_t, Duration, JobId>> turns_;
+  Duration latest_service_{};  // The most service that any job had when it was given a task.
   uint64_t next_task_ = 1;
   size_t running_ = 0;
 };

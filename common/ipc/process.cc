@@ -27,17 +27,12 @@ pid_t Spawn(const Command& command) {
   // the source of a later one.
   const int end = kFirstPassedFd + static_cast<int>(command.fds.size());
   std::vector<std::pair<Fd, int>> moves;
-  const auto pass = [&](const SharedFd& fd, int target) {
-    if (!fd) return;
+  for (const SharedFd& fd : command.fds) {
+    const int target = kFirstPassedFd + static_cast<int>(moves.size());
     moves.emplace_back(Fd(fcntl(fd->get(), F_DUPFD_CLOEXEC, end)), target);
     if (!moves.back().first) FailErrno("cannot start {}", command.program);
-  };
-  pass(command.out, STDOUT_FILENO);
-  pass(command.err, STDERR_FILENO);
-  for (int fd = kFirstPassedFd; fd < end; ++fd) pass(command.fds[fd - kFirstPassedFd], fd);
+  }
   const std::vector<char*> argv = Pointers(command.argv);
-  std::vector<char*> environment;
-  if (command.environment) environment = Pointers(*command.environment);
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -45,9 +40,6 @@ pid_t Spawn(const Command& command) {
     posix_spawn_file_actions_adddup2(&actions, fd.get(), target);
   posix_spawn_file_actions_addclosefrom_np(&actions, end);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  if (!command.directory.empty()) {
-    posix_spawn_file_actions_addchdir_np(&actions, command.directory.c_str());
-  }
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t signals;
@@ -58,13 +50,20 @@ pid_t Spawn(const Command& command) {
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
   pid_t pid = 0;
-  const int code = posix_spawnp(&pid, command.program.c_str(), &actions, &attributes, argv.data(),
-                                command.environment ? environment.data() : environ);
+  const int code =
+      posix_spawnp(&pid, command.program.c_str(), &actions, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   errno = code;
   if (code != 0) FailErrno("cannot start {}", command.program);
   return pid;
+}
+
+void Exec(const std::vector<std::string>& argv, const std::vector<std::string>& environment) {
+  const std::vector<char*> words = Pointers(argv);
+  const std::vector<char*> variables = Pointers(environment);
+  execvpe(argv.at(0).c_str(), words.data(), variables.data());
+  FailErrno("cannot start {}", argv[0]);
 }
 
 Fd PassedFd(int place) {

@@ -2,7 +2,6 @@
 
 #include <sys/types.h>
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,12 +15,7 @@ inline constexpr int kFirstPassedFd = 3;
 struct Command {
   std::string program;  // Looked up in PATH if it has no slash.
   std::vector<std::string> argv;
-  // The default is this process's environment.
-  std::optional<std::vector<std::string>> environment = {};
-  std::string directory = {};  // The default is this process's directory.
   Fds fds = {};
-  SharedFd out = {};  // The defaults are this process's stdout and stderr.
-  SharedFd err = {};
 };
 
 // Starts a program and returns its pid, which the caller must reap. The child leads a new process
@@ -29,11 +23,15 @@ struct Command {
 // no descriptors except those that `command` names.
 pid_t Spawn(const Command& command);
 
+// Replaces this process with the program `argv[0]`, or throws.
+[[noreturn]] void Exec(const std::vector<std::string>& argv,
+                       const std::vector<std::string>& environment);
+
 // Takes ownership of Command::fds[place]. The spawned process calls this.
 Fd PassedFd(int place);
 
-// Asks the kernel to kill this process when `parent` ends. The parent must have only one thread,
-// because the kernel watches the thread that forked.
+// Asks the kernel to kill this process when `parent` ends. The parent must fork from its main
+// thread, because the kernel watches the thread that forked. The request survives an exec.
 void DieWith(pid_t parent);
 
 // Stands for the wait status of a process whose parent did not report it.

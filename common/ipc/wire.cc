@@ -9,6 +9,7 @@
 
 #include "common/base/fail.h"
 #include "common/base/limits.h"
+#include "proto/control.pb.h"
 
 namespace seedfeed {
 namespace {
@@ -31,6 +32,21 @@ msghdr Header(iovec& data, Control& control, size_t control_bytes) {
   header.msg_control = control_bytes > 0 ? control.bytes.data() : nullptr;
   header.msg_controllen = control_bytes;
   return header;
+}
+
+// Adds the descriptors that came with a message to `taken`.
+void TakeFds(msghdr& header, Fds& taken) {
+  for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr; part = CMSG_NXTHDR(&header, part)) {
+    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
+    const auto* fds = reinterpret_cast<const int*>(CMSG_DATA(part));
+    for (size_t i = 0; i < (part->cmsg_len - CMSG_LEN(0)) / sizeof(int); ++i) {
+      taken.push_back(Share(Fd(fds[i])));
+    }
+  }
+  if ((header.msg_flags & MSG_CTRUNC) != 0) {
+    errno = EMFILE;
+    FailErrno("cannot receive descriptors");
+  }
 }
 
 bool CarriesPackets(const Fd& socket) {
@@ -79,6 +95,25 @@ pid_t CheckPeerUser(const Fd& socket) {
          peer.uid);
   }
   return peer.pid;
+}
+
+SharedFd PutInEnvelope(Fds fds) {
+  auto [in, envelope] = SocketPair();
+  Wire(std::move(in)).Send(proto::Hello(), std::move(fds));
+  return Share(std::move(envelope));
+}
+
+Fds LookInEnvelope(const Fd& envelope) {
+  FrameHeader frame{};
+  iovec data{&frame, sizeof frame};
+  Control control;
+  msghdr header = Header(data, control, control.bytes.size());
+  if (recvmsg(envelope.get(), &header, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0) {
+    FailErrno("cannot receive descriptors");
+  }
+  Fds fds;
+  TakeFds(header, fds);
+  return fds;
 }
 
 Wire::Wire(SharedFd socket) : socket_(std::move(socket)), packets_(CarriesPackets(*socket_)) {}
@@ -132,18 +167,7 @@ bool Wire::Fill(size_t size) {
     const ssize_t received = recvmsg(fd(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (received < 0 && errno == EAGAIN) return false;
     if (received <= 0) Fail<Disconnected>("the connection has ended");
-    for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr;
-         part = CMSG_NXTHDR(&header, part)) {
-      if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
-      const auto* fds = reinterpret_cast<const int*>(CMSG_DATA(part));
-      for (size_t i = 0; i < (part->cmsg_len - CMSG_LEN(0)) / sizeof(int); ++i) {
-        inbox_fds_.push_back(Share(Fd(fds[i])));
-      }
-    }
-    if ((header.msg_flags & MSG_CTRUNC) != 0) {
-      errno = EMFILE;
-      FailErrno("cannot receive descriptors");
-    }
+    TakeFds(header, inbox_fds_);
     if (inbox_fds_.size() > kMaxFrameFds) Fail("a control message carries too many descriptors");
     inbox_.append(buffer.data(), received);
   }

@@ -37,6 +37,11 @@ pid_t CheckPeerUser(const Fd& socket);
 // and an id. An abstract socket has no file, so a dead daemon leaves nothing behind.
 std::string StatusSocketPrefix();
 
+// An envelope is a socket with descriptors waiting in it. Its holder can pass them on without ever
+// closing them, which for a file on a hung mount would block. Looking leaves them inside.
+SharedFd PutInEnvelope(Fds fds);
+Fds LookInEnvelope(const Fd& envelope);
+
 // Sends and receives frames. Only Wait, Await and Drain block. The owner polls fd() for reading,
 // and for writing too while sending() is true.
 class Wire {

@@ -5,12 +5,14 @@
 #include "common/base/job.h"
 #include "common/base/machine.h"
 #include "common/base/text.h"
+#include "common/ipc/process.h"
 #include "server/cli/check.h"
 #include "server/cli/replay.h"
 #include "server/cli/run.h"
 #include "server/cli/status.h"
 #include "server/coordinator/daemon.h"
 #include "server/worker/native.h"
+#include "server/worker/template_starter.h"
 
 namespace seedfeed {
 namespace {
@@ -113,9 +115,19 @@ int Main(int argc, char** argv) {
   serve_one->add_option("--workers", daemon.workers);
   serve_one->add_option("--cache", daemon.cache_bytes);
   serve_one->callback([&] { ServePrivate(daemon); });
-  app.add_subcommand("worker")->group("")->callback([] { RunNativeWorker(false); });
-  app.add_subcommand("caching-worker")->group("")->callback([] { RunNativeWorker(true); });
-  app.add_subcommand("scanner")->group("")->callback(RunScanner);
+  pid_t coordinator = 0;
+  const auto add_helper = [&](const char* role, void (*work)()) {
+    CLI::App* helper = app.add_subcommand(role)->group("");
+    helper->add_option("PARENT", coordinator);
+    helper->callback([&, work] {
+      DieWith(coordinator != 0 ? coordinator : getppid());
+      work();
+    });
+  };
+  add_helper("worker", [] { RunNativeWorker(false); });
+  add_helper("caching-worker", [] { RunNativeWorker(true); });
+  add_helper("scanner", RunScanner);
+  add_helper("template", BecomeTemplate);
 
   CLI11_PARSE(app, argc, argv);
   return status;

@@ -53,6 +53,7 @@ class StatusCollector : public prometheus::Collectable {
         add("epoch", job.epoch());
         add("position", job.position());
         add("workers", job.worker_pids_size());
+        add("stall_seconds", job.stall_seconds());
         add("prefetch_bytes", job.prefetch_bytes());
         add("worker_restarts_total", job.worker_restarts());
         add("batches_total", job.batches());

@@ -45,6 +45,7 @@ std::string DescribeJob(const proto::JobStatus& job) {
     text += fmt::format("    {:.0f}% of its images came from the cache\n",
                         percent(job.cache_hits(), asked));
   }
+  if (!job.verdict().ends_with(job.stall())) text += fmt::format("    stalled: {}\n", job.stall());
   return fmt::format("{}    {}\n", text, job.verdict());
 }
 

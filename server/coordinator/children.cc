@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <ctime>
 
 namespace seedfeed {
 
@@ -21,6 +22,12 @@ Children::Child::~Child() {
 
 void Children::Child::Signal(int signal) const {
   if (!reaped_) kill(pid_, signal);
+}
+
+bool Children::Child::stopped() const {
+  siginfo_t info{};
+  return !reaped_ && waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+         info.si_pid != 0;
 }
 
 Children::Children(EventLoop& loop) : on_signal_(loop.OnSignal({SIGCHLD}, [this] { Reap(); })) {
@@ -56,8 +63,20 @@ bool Children::Reap() {
   }
 }
 
+std::chrono::nanoseconds CpuWatch::IdleFor(pid_t pid, std::chrono::nanoseconds elapsed) {
+  clockid_t clock = 0;
+  timespec time{};
+  if (clock_getcpuclockid(pid, &clock) == 0) clock_gettime(clock, &time);
+  const auto used = std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  // A process that only wakes now and then, to see whether it can go on, is not computing.
+  const bool computed = std::chrono::abs(used - std::exchange(used_, used)) > elapsed / 100;
+  return idle_ = computed ? std::chrono::nanoseconds() : idle_ + elapsed;
+}
+
 pid_t SpawnSelf(const std::string& role, Fds fds) {
-  return Spawn({.program = "/proc/self/exe", .argv = {"seedfeed", role}, .fds = std::move(fds)});
+  return Spawn({.program = "/proc/self/exe",
+                .argv = {"seedfeed", role, std::to_string(getpid())},
+                .fds = std::move(fds)});
 }
 
 }  // namespace seedfeed

@@ -37,6 +37,8 @@ class Children {
 
     pid_t pid() const override { return pid_; }
     void Signal(int signal) const override;
+    // Returns whether a signal has stopped the child.
+    bool stopped() const;
 
    private:
     friend class Children;
@@ -63,7 +65,20 @@ class Children {
   EventLoop::Subscription on_signal_;
 };
 
-// Starts another copy of the running executable, even if its file has since been replaced.
+// Tells a process that computes from one that is blocked, without touching any file system.
+class CpuWatch {
+ public:
+  // Returns for how long the process has used no CPU time. `elapsed` is the time since the last
+  // call.
+  std::chrono::nanoseconds IdleFor(pid_t pid, std::chrono::nanoseconds elapsed);
+
+ private:
+  std::chrono::nanoseconds used_{};
+  std::chrono::nanoseconds idle_{};
+};
+
+// Starts another copy of the running executable, even if its file has since been replaced. The copy
+// dies with this process.
 pid_t SpawnSelf(const std::string& role, Fds fds);
 
 }  // namespace seedfeed

@@ -1,8 +1,6 @@
 #include "server/coordinator/launcher.h"
 
-#include <sys/wait.h>
-
-#include <csignal>
+#include <spdlog/spdlog.h>
 
 #include "common/base/fail.h"
 #include "proto/worker.pb.h"
@@ -10,7 +8,7 @@
 namespace seedfeed {
 namespace {
 
-// Neither a template nor a snapshot sends anything. Reading only serves to notice that it has gone.
+// A snapshot sends nothing. Reading only serves to notice that it has gone.
 void ReadNothing(Wire& wire) {
   proto::WorkerHello unexpected;
   wire.Receive(unexpected);
@@ -41,12 +39,10 @@ TemplateLauncher::TemplateLauncher(EventLoop& loop, Children& children,
                                    const proto::PythonCommand& command, SharedFd out, SharedFd err)
     : loop_(loop), children_(children), spec_(command) {
   if (command.argv().empty()) Fail("the Python job names no interpreter");
-  command_ = {.program = command.argv(0),
-              .argv = {command.argv().begin(), command.argv().end()},
-              .environment = {{command.environment().begin(), command.environment().end()}},
-              .directory = command.directory(),
-              .out = std::move(out),
-              .err = std::move(err)};
+  const std::string bytes = command.SerializeAsString();
+  const auto part = std::as_bytes(std::span(bytes));
+  starter_fds_ = {MakeConstantSegment("seedfeed-command", {&part, 1}), std::move(out),
+                  std::move(err)};
   Start();
 }
 
@@ -56,17 +52,25 @@ bool TemplateLauncher::Runs(const proto::PythonCommand& command) const {
 
 void TemplateLauncher::Start() {
   auto [ours, theirs] = SocketPair();
-  Command command = command_;
-  command.fds = {Share(std::move(theirs))};
-  imported_ = overdue_ = false;
-  process_ = children_.Adopt(Spawn(command), [this](int status) {
-    fault_ = fmt::format("the process that imports the dataset's modules {}", DescribeExit(status));
-    killed_from_outside_ = !overdue_ && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+  Fds fds = starter_fds_;
+  fds.insert(fds.begin(), Share(std::move(theirs)));
+  imported_ = false;
+  const auto told = std::make_shared<bool>(false);
+  process_ = children_.Adopt(SpawnSelf("template", std::move(fds)), [this, told](int status) {
+    if (!*told) fault_ = name() + " " + DescribeExit(status);
+    killed_from_outside_ = KilledFromOutside(status);
     peer_.reset();
     process_.reset();
   });
-  peer_.emplace(loop_, std::move(ours), ReadNothing,
-                [this](const std::string& /*fault*/) { peer_.reset(); });
+  peer_.emplace(
+      loop_, std::move(ours),
+      [this, told](Wire& wire) {
+        proto::WorkerHello message;
+        if (!wire.Receive(message)) return;
+        fault_ = message.failure();
+        *told = true;
+      },
+      [this](const std::string& /*fault*/) { peer_.reset(); });
 }
 
 std::optional<pid_t> TemplateLauncher::Launch(uint32_t number, Fds fds) {
@@ -75,14 +79,21 @@ std::optional<pid_t> TemplateLauncher::Launch(uint32_t number, Fds fds) {
   return std::nullopt;
 }
 
-bool TemplateLauncher::Overdue(std::chrono::nanoseconds waited) {
-  using namespace std::chrono_literals;
+bool TemplateLauncher::Busy(Duration elapsed) {
+  return process_ && cpu_.IdleFor(process_->pid(), elapsed) == Duration();
+}
+
+bool TemplateLauncher::GiveUp(Duration waited) {
   // Imports from a cold network file system can take minutes, but a fork should be quick.
-  if (process_ && waited > (imported_ ? kForkTime : 300s)) {
-    overdue_ = true;
-    process_->Signal(SIGKILL);
-  }
-  return false;  // The template's death ends the launch.
+  constexpr std::chrono::seconds kImportTime(300);
+  const bool stopped = process_ && process_->stopped();
+  if (process_ && !stopped && !imported_ && waited < kImportTime) return false;
+  fault_ = name() + (stopped ? " was stopped" : " did not answer in time");
+  spdlog::warn("starting anew, since {}", fault_);
+  killed_from_outside_ = stopped;
+  peer_.reset();
+  process_.reset();
+  return true;
 }
 
 }  // namespace seedfeed

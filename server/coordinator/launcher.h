@@ -13,15 +13,25 @@ namespace seedfeed {
 // Starts the worker processes of a pool.
 class Launcher {
  public:
+  // A fork that takes longer than this is overdue.
+  static constexpr std::chrono::seconds kForkTime{2};
+
   virtual ~Launcher() = default;
 
   // Starts a worker with these descriptors. Returns its pid, or nothing if the worker will report
   // the pid itself in a WorkerHello.
   virtual std::optional<pid_t> Launch(uint32_t number, Fds fds) = 0;
 
-  // Called on each tick while a launch has gone unanswered for longer than the job's timeout.
-  // Returns true if the pool should give that launch up and make another.
-  virtual bool Overdue(std::chrono::nanoseconds /*waited*/) { return false; }
+  // Returns whether a pool may have more workers than its size. Python workers know their number.
+  virtual bool can_add_workers() const { return false; }
+  // Names the process that starts the workers, for messages.
+  virtual std::string name() const { return "the daemon"; }
+
+  // Called on each tick while a launch is unanswered. Returns whether it is being worked on.
+  virtual bool Busy(Duration /*elapsed*/) { return false; }
+  // Called on each tick once launches have gone unanswered for longer than the job's timeout and
+  // kForkTime. Returns true if the pool should give them up and make others.
+  virtual bool GiveUp(Duration /*waited*/) { return false; }
   // Called when a worker's WorkerHello arrives.
   virtual void Answered() {}
   // The pool's jobs fail if one worker fails to launch this many times in a row while no other
@@ -29,10 +39,6 @@ class Launcher {
   virtual int tries() const { return 3; }
   // Says why the last launch failed.
   virtual std::string fault() const { return "it ended at once"; }
-
- protected:
-  // A fork that takes longer than this is overdue.
-  static constexpr std::chrono::seconds kForkTime{2};
 };
 
 // Starts each worker as a new copy of the daemon's executable.
@@ -45,6 +51,7 @@ class NativeLauncher : public Launcher {
     if (cache_) fds.push_back(cache_);
     return SpawnSelf(cache_ ? "caching-worker" : "worker", std::move(fds));
   }
+  bool can_add_workers() const override { return true; }
 
  private:
   SharedFd cache_;
@@ -57,7 +64,9 @@ class SnapshotLauncher : public Launcher {
   SnapshotLauncher(EventLoop& loop, const Fd& requests);
 
   std::optional<pid_t> Launch(uint32_t number, Fds fds) override;
-  bool Overdue(std::chrono::nanoseconds waited) override { return waited > kForkTime; }
+  std::string name() const override { return "the snapshot of the trainer"; }
+  bool GiveUp(Duration /*waited*/) override { return true; }
+  std::string fault() const override { return name() + " did not fork it"; }
   int tries() const override { return peer_ ? kTriesAmidKills : 1; }
 
  private:
@@ -66,6 +75,9 @@ class SnapshotLauncher : public Launcher {
 
 // Asks the template to fork each worker. The template is a Python process that has imported the
 // dataset's modules, and is restarted if it dies.
+//
+// The coordinator starts only a copy of its own executable, which then becomes the template
+// (server/worker/template_starter.h). The interpreter and its directory may be on a hung mount.
 class TemplateLauncher : public Launcher {
  public:
   TemplateLauncher(EventLoop& loop, Children& children, const proto::PythonCommand& command,
@@ -75,7 +87,9 @@ class TemplateLauncher : public Launcher {
   bool Runs(const proto::PythonCommand& command) const;
 
   std::optional<pid_t> Launch(uint32_t number, Fds fds) override;
-  bool Overdue(std::chrono::nanoseconds waited) override;
+  std::string name() const override { return "the process that imports the dataset's modules"; }
+  bool Busy(Duration elapsed) override;
+  bool GiveUp(Duration waited) override;
   void Answered() override { imported_ = true; }
   int tries() const override { return killed_from_outside_ ? kTriesAmidKills : Launcher::tries(); }
   std::string fault() const override { return fault_.empty() ? Launcher::fault() : fault_; }
@@ -86,11 +100,11 @@ class TemplateLauncher : public Launcher {
   EventLoop& loop_;
   Children& children_;
   proto::PythonCommand spec_;
-  Command command_;
+  Fds starter_fds_;
+  CpuWatch cpu_;
   std::unique_ptr<Children::Child> process_;
   std::optional<Peer> peer_;
   bool imported_ = false;
-  bool overdue_ = false;
   bool killed_from_outside_ = false;
   std::string fault_;
 };

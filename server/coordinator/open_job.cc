@@ -2,6 +2,7 @@
 
 #include "common/base/fail.h"
 #include "common/base/job.h"
+#include "common/base/text.h"
 
 namespace seedfeed {
 namespace {
@@ -140,6 +141,11 @@ void OpenJob::AddStats(const TaskStats& stats) {
 }
 
 void OpenJob::Complete(BatchId id, bool succeeded) { batches_.at(id).claim.Release(succeeded); }
+
+std::string OpenJob::Title() const {
+  return fmt::format("trainer {} ({})", stats_.trainer_pid,
+                     dataset_ ? OneLine(stats_.source) : "a Python dataset");
+}
 
 std::string OpenJob::Name(BatchId batch, uint32_t row) const {
   const RequestRecord& request = batches_.at(batch).request;

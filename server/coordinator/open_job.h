@@ -45,7 +45,9 @@ class OpenJob : public WorkerPool::JobDelegate {
   Fds Announce(proto::Opened& opened);
 
   const TrainerStatus& trainer() const { return channel_.trainer(); }
+  WorkerPool::Stall stall() const { return pool_.StallOf(id_); }
 
+  std::string Title() const override;
   Fds AttachJob(proto::AddJob& message) const override;
   std::shared_ptr<void> FillTask(BatchId batch, TaskRecord& record,
                                  std::vector<Sample>& samples) override;

@@ -1,6 +1,8 @@
 // Builds the status of one job.
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 
 #include "common/ipc/layout.h"
@@ -11,6 +13,7 @@ namespace seedfeed {
 // The work that has been done for one connection. It adds up over all the jobs that the connection
 // has opened.
 struct SessionStats {
+  pid_t trainer_pid = 0;
   std::string source;    // Empty for a Python dataset.
   uint32_t workers = 0;  // The size of the latest pool that had any.
   TaskStats tasks;

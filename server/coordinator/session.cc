@@ -15,7 +15,9 @@ Session::Session(Daemon& daemon, Fd socket, bool status_only, EventLoop::Callbac
       trainer_pid_(CheckPeerUser(socket)),
       client_(
           loop_, std::move(socket), [this](Wire& wire) { Read(wire); },
-          [this](const std::string& fault) { End(fault); }) {}
+          [this](const std::string& fault) { End(fault); }) {
+  session_stats_.trainer_pid = trainer_pid_;
+}
 
 void Session::Read(Wire& wire) {
   proto::ToDaemon message;
@@ -139,6 +141,10 @@ void Session::Report(proto::Status& status) const {
   for (const pid_t pid : pool.pids()) job.add_worker_pids(pid);
   job.set_worker_restarts(earlier_restarts_ + pool.restarts());
   seedfeed::Report(session_stats_, job_->trainer(), daemon_.cores, job);
+  const WorkerPool::Stall stall = job_->stall();
+  job.set_stall(stall.text);
+  job.set_stall_seconds(std::chrono::duration<double>(stall.length).count());
+  if (stall.severe) job.set_verdict("the job is stalled: " + stall.text);
 }
 
 void Session::SendStatus(bool all_jobs) {

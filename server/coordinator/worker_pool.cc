@@ -2,33 +2,26 @@
 
 #include <spdlog/spdlog.h>
 
-#include <csignal>
-
 #include "common/base/fail.h"
 #include "common/base/limits.h"
+#include "common/base/text.h"
 #include "server/coordinator/forked_worker.h"
 
 namespace seedfeed {
-namespace {
 
 using namespace std::chrono_literals;
-
-// Timeouts count ticks and not clock time. So if the daemon and its workers are suspended together,
-// they do not time out when they resume.
-constexpr Duration kTick = 50ms;
-
-}  // namespace
 
 WorkerPool::WorkerPool(EventLoop& loop, Children& children, Launcher& launcher, uint32_t size,
                        uint32_t max_task_samples)
     : loop_(loop),
       children_(children),
       launcher_(launcher),
+      size_(size),
       max_task_samples_(max_task_samples),
       ring_bytes_(Scheduler::kMaxTasksPerWorker *
                   RingBytes(sizeof(TaskRecord) +
                             std::max(max_task_samples * sizeof(Sample), kMaxErrorBytes))),
-      scheduler_(std::chrono::seconds(Limits::Get().stall_seconds.value())),
+      scheduler_(std::chrono::seconds(Limits::Get().stall_seconds.value()), size),
       workers_(size) {
   for (WorkerId id = 0; id < size; ++id) Launch(id);
 }
@@ -49,15 +42,15 @@ JobId WorkerPool::Add(JobDelegate& delegate, Scheduler::JobOptions options) {
 void WorkerPool::Remove(JobId job) {
   delegates_.erase(job);
   scheduler_.RemoveJob(job);
-  for (WorkerId id = 0; id < size(); ++id) {
-    Process* process = workers_[id].process.get();
+  for (const Worker& worker : workers_) {
+    Process* process = worker.process.get();
     if (process == nullptr || process->jobs.erase(job) == 0) continue;
     TaskRecord forget{};
     forget.job = job;
     try {
       if (!process->duplex.Send(forget)) Fail("it does not read its ring");
     } catch (const Error& error) {
-      Kill(id, error.what());
+      process->Kill(error.what());
     }
   }
 }
@@ -86,7 +79,8 @@ void WorkerPool::Launch(WorkerId id) {
           }
           // The worker is usually dying already, and then this signal does not change its exit
           // status.
-          workers_[id].process->child->Signal(SIGKILL);
+          workers_[id].process->Kill("");
+          Dispatch();
         });
     if (const std::optional<pid_t> pid = launcher_.Launch(id, std::move(fds))) Register(id, *pid);
   } catch (const std::exception& error) {
@@ -104,6 +98,8 @@ void WorkerPool::ReadHello(WorkerId id, Wire& wire) {
     if (auto* forked = dynamic_cast<ForkedWorker*>(child)) forked->Reaped(hello.wait_status());
   } else if (child == nullptr) {
     launcher_.Answered();
+    launch_wait_ = launch_stall_ = {};
+    launch_stall_logged_ = false;
     Register(id, hello.pid(), std::move(*tripwires));
     Dispatch();
   }
@@ -115,7 +111,14 @@ void WorkerPool::Register(WorkerId id, pid_t pid, Fds tripwires) {
     Collect(id);
     Dispatch();
   });
-  const auto on_exit = [this, id](int status) { OnWorkerExit(id, status); };
+  const auto on_exit = [this, id, ended = &process](int status) {
+    if (workers_[id].process.get() == ended) {
+      Replace(id, status);
+    } else {
+      undead_.remove_if([ended](const Undead& it) { return it.process.get() == ended; });
+    }
+    Dispatch();
+  };
   if (tripwires.size() == ForkedWorker::kTripwires) {
     process.child = std::make_unique<ForkedWorker>(loop_, pid, std::move(tripwires), on_exit);
   } else {
@@ -137,6 +140,7 @@ void WorkerPool::LaunchFailed(WorkerId id, const std::string& fault) {
     }
   }
   ++workers_[id].early_deaths;
+  launch_wait_ = {};
   scheduler_.Lose(id, kNoRow, fault, 0);
   scheduler_.StopAwaitingWorkers();
   Relaunch(id);
@@ -156,6 +160,7 @@ void WorkerPool::Relaunch(WorkerId id) {
 }
 
 void WorkerPool::Dispatch() {
+  if (!undead_.empty()) RefuseHopelessJobs();
   while (const std::optional<Scheduler::Completion> it = scheduler_.Complete()) {
     delegates_.at(it->job)->Complete(it->batch, it->succeeded);
   }
@@ -163,17 +168,13 @@ void WorkerPool::Dispatch() {
     try {
       Send(*task);
     } catch (const std::exception& error) {
-      Kill(task->worker, error.what());
+      workers_[task->worker].process->Kill(error.what());
     }
   }
   while (const std::optional<Scheduler::FinishedBatch> delivery = scheduler_.Deliver()) {
     delegates_.at(delivery->job)->Deliver(delivery->batch, delivery->result);
   }
-  if (tick_) return;
-  const auto launching = [](const Worker& it) { return it.process && !it.process->child; };
-  if (scheduler_.busy() || std::ranges::any_of(workers_, launching)) {
-    tick_ = loop_.After(kTick, [this] { Tick(); });
-  }
+  if (!tick_ && NeedsTicks()) tick_ = loop_.After(kTick, [this] { Tick(); });
 }
 
 void WorkerPool::AttachJob(Process& process, JobId job) {
@@ -219,74 +220,48 @@ void WorkerPool::Collect(WorkerId id) {
       }
     } while (!process.duplex.MaySleep());
   } catch (const Error& error) {
-    Kill(id, error.what());
+    process.Kill(error.what());
   }
-}
-
-void WorkerPool::Kill(WorkerId id, const std::string& kill_reason) {
-  Process& process = *workers_[id].process;
-  if (process.kill_reason.empty()) process.kill_reason = kill_reason;
-  process.child->Signal(SIGKILL);
 }
 
 std::string WorkerPool::DescribeActivity(WorkerId id) const {
   const Process& process = *workers_[id].process;
   const Scheduler::Task* task = scheduler_.Current(id);
-  std::string place;
-  if (process.setting_up()) {
-    place = " while setting up the dataset";
-  } else if (task != nullptr && delegates_.contains(task->job)) {
-    place = " on " + delegates_.at(task->job)->Name(task->batch, process.RowIn(task));
-  }
-  return place + process.Stack();
+  if (process.setting_up()) return " while setting up the dataset";
+  if (task == nullptr || !delegates_.contains(task->job)) return "";
+  return " on " + OneLine(delegates_.at(task->job)->Name(task->batch, process.RowIn(task)));
 }
 
-void WorkerPool::OnWorkerExit(WorkerId id, int wait_status) {
+std::string WorkerPool::TitleOf(JobId job) const {
+  return delegates_.contains(job) ? delegates_.at(job)->Title() : "no open job";
+}
+
+std::unique_ptr<WorkerProcess> WorkerPool::Replace(WorkerId id, int wait_status) {
   Collect(id);  // Tasks that the worker finished before it died still count.
   Worker& worker = workers_[id];
-  const Process& process = *worker.process;
-  const std::string death = (process.kill_reason.empty() ? DescribeExit(wait_status)
-                                                         : "was killed as " + process.kill_reason) +
-                            DescribeActivity(id);
-  spdlog::warn("replacing worker {}, which {}", process.child->pid(), death);
+  if (worker.process->surplus) {
+    scheduler_.Lose(id, kNoRow, "", 0);
+    worker.vacant = true;
+    return std::move(worker.process);
+  }
+  const std::string activity = DescribeActivity(id);
+  std::unique_ptr<Process> process = std::move(worker.process);
+  const std::string death =
+      (process->kill_reason.empty() ? DescribeExit(wait_status)
+                                    : "was killed as " + process->kill_reason) +
+      activity + process->Stack();
   const Scheduler::Task* task = scheduler_.Current(id);
-  const int tries = process.TriesAfter(wait_status, task);
-  scheduler_.Lose(id, process.RowIn(task),
+  spdlog::warn("{}replacing worker {}, which {}", task != nullptr ? TitleOf(task->job) + ": " : "",
+               process->child->pid(), death);
+  const int tries = process->TriesAfter(wait_status, task);
+  scheduler_.Lose(id, process->RowIn(task),
                   fmt::format("gave up after {} tries: each time the worker {}", tries, death),
                   tries);
   ++restarts_;
-  const bool early = !process.served && Clock::now() - process.born < 1s;
+  const bool early = !process->served && Clock::now() - process->born < 1s;
   worker.early_deaths = early ? worker.early_deaths + 1 : 0;
   Relaunch(id);
-  Dispatch();
-}
-
-void WorkerPool::Tick() {
-  tick_.reset();
-  const auto status = [this](WorkerId id) { return workers_[id].process->status(); };
-  for (const Scheduler::Stall& stall : scheduler_.Tick(kTick, status)) {
-    const Process& process = *workers_[stall.worker].process;
-    const double seconds = std::chrono::duration<double>(stall.length).count();
-    if (stall.verdict == Scheduler::Stall::kSuspect) {
-      process.RequestStack();
-    } else if (stall.verdict == Scheduler::Stall::kKill) {
-      Kill(stall.worker, fmt::format("it made no progress for {:g} s", seconds));
-    } else {
-      spdlog::warn(
-          "with no timeout set, waiting for worker {}, which has made no progress for "
-          "{:g} s{}",
-          process.child->pid(), seconds, DescribeActivity(stall.worker));
-    }
-  }
-  for (WorkerId id = 0; id < size(); ++id) {
-    Process* process = workers_[id].process.get();
-    if (process == nullptr || process->child || launch_timeout_ == Duration()) continue;
-    process->awaited += kTick;
-    if (process->awaited > launch_timeout_ && launcher_.Overdue(process->awaited)) {
-      LaunchFailed(id, "it was not forked within the timeout");
-    }
-  }
-  Dispatch();
+  return process;
 }
 
 }  // namespace seedfeed

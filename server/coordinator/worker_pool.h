@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+#include <list>
 #include <map>
 #include <memory>
 #include <set>
@@ -15,6 +17,10 @@
 namespace seedfeed {
 
 // Keeps a fixed number of workers alive, and sends them the tasks that its Scheduler assigns.
+//
+// A job whose workers are blocked, as on a hung mount, must not hold up the others. So the pool
+// starts stand-ins for those workers, and gives up on a killed worker that does not end. That part
+// is in worker_pool_watch.cc.
 class WorkerPool {
  public:
   // The pool calls these methods on each of its jobs. None of them may throw or call Dispatch.
@@ -29,6 +35,8 @@ class WorkerPool {
     // even if the job is removed first.
     virtual std::shared_ptr<void> FillTask(BatchId batch, TaskRecord& record,
                                            std::vector<Sample>& samples) = 0;
+    // Names the job for the log.
+    virtual std::string Title() const = 0;
     // Names a row's sample for a message. If `row` is out of range, it names the batch.
     virtual std::string Name(BatchId batch, uint32_t row) const = 0;
     // Called as soon as a batch's last task has ended.
@@ -37,6 +45,13 @@ class WorkerPool {
     virtual void Deliver(BatchId batch, const Scheduler::Result& result) = 0;
     virtual void AddStats(const TaskStats& stats) = 0;
     virtual void Abort(const std::string& fault) = 0;
+  };
+
+  // What keeps a job from going on.
+  struct Stall {
+    Duration length{};
+    std::string text = {};  // It is empty if there is no stall.
+    bool severe = false;    // It is not likely to be merely a slow sample.
   };
 
   // No task will list more than `max_task_samples`.
@@ -52,10 +67,11 @@ class WorkerPool {
   Scheduler& scheduler() { return scheduler_; }
   void Dispatch();
 
-  uint32_t size() const { return static_cast<uint32_t>(workers_.size()); }
+  uint32_t size() const { return size_; }
   uint32_t max_task_samples() const { return max_task_samples_; }
   std::vector<pid_t> pids() const;
   uint32_t restarts() const { return restarts_; }
+  Stall StallOf(JobId job) const;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -66,7 +82,25 @@ class WorkerPool {
     int early_deaths = 0;  // Consecutive deaths soon after starting.
     int failed_launches = 0;
     EventLoop::Subscription relaunch;
+    bool vacant = false;  // This place has no worker and is to get none.
   };
+  // A killed process that has not ended, because it is blocked in the kernel.
+  struct Undead {
+    std::unique_ptr<Process> process;
+    JobId job;
+    std::string activity;
+  };
+  // A job that has had a blocked worker lately.
+  struct HoldUp {
+    Duration since_seen{};
+    Duration length{};
+    std::string activity;
+    bool logged = false;
+  };
+
+  // Timeouts count ticks and not clock time. So if the daemon and its workers are suspended
+  // together, they do not time out when they resume.
+  static constexpr std::chrono::milliseconds kTick{50};
 
   void Launch(WorkerId id);
   void ReadHello(WorkerId id, Wire& wire);
@@ -79,23 +113,42 @@ class WorkerPool {
   void AttachJob(Process& process, JobId job);
   // Reads a worker's answers to its tasks.
   void Collect(WorkerId id);
-  void Kill(WorkerId id, const std::string& kill_reason);
-  void OnWorkerExit(WorkerId id, int wait_status);
+  // Takes a dead or killed worker's tasks away, and starts another. Returns its process.
+  std::unique_ptr<Process> Replace(WorkerId id, int wait_status);
+
+  bool NeedsTicks() const;
   void Tick();
-  // Returns text such as " on sample 7 (cat/7.jpg)", followed by the worker's stack if it wrote
-  // one.
+  void WatchTimeouts();
+  void WatchKilled();
+  void WatchLaunches();
+  void NoteHoldUps();
+  void AdjustStandIns();
+  void DismissOne();
+  // Fails the waiting batches of each job that has left too many undead workers.
+  void RefuseHopelessJobs();
+  std::string DescribeUndead(JobId job) const;
+  std::string TitleOf(JobId job) const;
+  // Returns text such as " on sample 7 (cat/7.jpg)", or an empty string.
   std::string DescribeActivity(WorkerId id) const;
 
   EventLoop& loop_;
   Children& children_;
   Launcher& launcher_;
+  uint32_t size_;
   uint32_t max_task_samples_;
   uint64_t ring_bytes_;
   Scheduler scheduler_;
   std::map<JobId, JobDelegate*> delegates_;
   JobId next_job_ = 1;
   Duration launch_timeout_{};
-  std::vector<Worker> workers_;
+  // These are the time for which launches have gone unanswered, and the part of it since the
+  // launcher last did anything.
+  Duration launch_wait_{};
+  Duration launch_stall_{};
+  bool launch_stall_logged_ = false;
+  std::deque<Worker> workers_;
+  std::list<Undead> undead_;
+  std::map<JobId, HoldUp> hold_ups_;
   uint32_t restarts_ = 0;
   std::vector<Sample> task_samples_;
   EventLoop::Subscription tick_;

@@ -40,6 +40,12 @@ int WorkerProcess::TriesAfter(int wait_status, const Scheduler::Task* task) cons
   return own_fault ? Scheduler::kMaxDeaths : kTriesAmidKills;
 }
 
+void WorkerProcess::Kill(const std::string& reason) {
+  if (kill_reason.empty()) kill_reason = reason;
+  if (!killed_for) killed_for.emplace();
+  child->Signal(SIGKILL);
+}
+
 void WorkerProcess::RequestStack() const {
   if (ftruncate(stack->get(), 0) == 0) child->Signal(kStackSignal);
 }

@@ -33,6 +33,8 @@ struct WorkerProcess {
   // Returns how many deaths like this one `task` is allowed, or 0 if the task had no part in it.
   int TriesAfter(int wait_status, const Scheduler::Task* task) const;
 
+  // Kills the process. The first reason that is not empty is kept.
+  void Kill(const std::string& reason);
   // Asks a Python worker to write its stack.
   void RequestStack() const;
   // Returns a line break and the stack that the worker last wrote, or an empty string.
@@ -46,7 +48,9 @@ struct WorkerProcess {
   std::set<JobId> jobs;
   std::deque<std::shared_ptr<void>> held;  // What FillTask returned for each of its tasks.
   std::string kill_reason;                 // Why the pool killed the process, if it did.
-  Duration awaited{};
+  std::optional<Duration> killed_for;      // The time since then.
+  CpuWatch cpu;
+  bool surplus = false;  // It was killed because the pool no longer needs it.
   std::chrono::steady_clock::time_point born;
   bool served = false;
 

@@ -86,7 +86,6 @@ class NativeWorker : BatchFiller::Observer {
 
 void RunNativeWorker(bool with_cache) {
   prctl(PR_SET_NAME, "seedfeed-worker");
-  DieWith(getppid());
   Fds fds;
   for (size_t i = 0; i < kWorkerFds; ++i) fds.push_back(Share(PassedFd(static_cast<int>(i))));
   std::optional<ImageCache> cache;
@@ -102,7 +101,6 @@ void RunScanner() {
   using Clock = std::chrono::steady_clock;
   constexpr auto kReportEvery = std::chrono::milliseconds(250);
   prctl(PR_SET_NAME, "seedfeed-scan");
-  DieWith(getppid());
   Wire wire(PassedFd(0));
   proto::ToClient reply;
   try {

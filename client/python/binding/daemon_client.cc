@@ -95,15 +95,17 @@ class PyDaemonClient {
     for (const nb::bytes& word : argv) command.add_argv(AsString(word));
     for (const nb::bytes& entry : environment) command.add_environment(AsString(entry));
     command.set_directory(AsString(directory));
+    command.set_output_in_envelope(true);
     std::vector<std::span<const std::byte>> parts;
     parts.reserve(dataset.size());
     for (const Buffer& part : dataset) {
       parts.push_back(std::as_bytes(std::span(part.data(), part.size())));
     }
     Blocking([&] {
+      const SharedFd output =
+          PutInEnvelope({DuplicateOutput(STDOUT_FILENO), DuplicateOutput(STDERR_FILENO)});
       request.fds.insert(request.fds.begin(),
-                         {MakeConstantSegment("seedfeed-dataset", parts),
-                          DuplicateOutput(STDOUT_FILENO), DuplicateOutput(STDERR_FILENO)});
+                         {MakeConstantSegment("seedfeed-dataset", parts), output, output});
       client_->Open(std::move(request));
     });
   }

@@ -1,7 +1,6 @@
 #include "client/cpp/connection.h"
 
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 
@@ -10,7 +9,9 @@
 #include <cstdlib>
 
 #include "common/base/job.h"
+#include "common/base/limits.h"
 #include "common/base/machine.h"
+#include "common/base/text.h"
 #include "common/ipc/handshake.h"
 #include "common/ipc/process.h"
 
@@ -21,6 +22,13 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr int kHelloSeconds = 10;
+constexpr auto kPingAfter = 1s;
+// A timeout that suits a sample may be too short for a busy coordinator, or for one that is
+// starting.
+constexpr double kLeastPatience = 3;
+constexpr double kLeastPatienceAtStart = 30;
+
+void Say(const std::string& line) { std::fputs(("seedfeed: " + line + "\n").c_str(), stderr); }
 
 Fd Dial(const std::string& path) {
   Fd socket = UnixSocket();
@@ -71,7 +79,7 @@ class ScanDisplay {
 
 }  // namespace
 
-Endpoint MakeEndpoint(const LoaderOptions& options) {
+Endpoint MakeEndpoint(const LoaderOptions& options, double timeout) {
   const char* from_environment = std::getenv("SEEDFEED_SOCKET");
   if (options.workers > kMaxWorkers) {
     Fail("workers must be at most {}, not {}", kMaxWorkers, options.workers);
@@ -82,7 +90,8 @@ Endpoint MakeEndpoint(const LoaderOptions& options) {
           .workers = options.workers != 0 ? options.workers : std::min(UsableCores(), kMaxWorkers),
           .cache = options.cache,
           .reconnect_timeout = options.reconnect_timeout,
-          .on_wait = options.on_wait};
+          .on_wait = options.on_wait,
+          .timeout = timeout};
 }
 
 Connection::Connection(const Endpoint& endpoint)
@@ -96,7 +105,8 @@ Connection::~Connection() {
   shutdown(wire_.fd(), SHUT_RDWR);
   if (private_daemon_ == 0) return;
   const Clock::time_point deadline = Clock::now() + 1s;
-  while (waitpid(private_daemon_, nullptr, WNOHANG) == 0) {
+  // A daemon that is blocked in the kernel does not end even when it is killed.
+  while (waitpid(private_daemon_, nullptr, WNOHANG) == 0 && Clock::now() < deadline + 3s) {
     if (Clock::now() > deadline) kill(private_daemon_, SIGKILL);
     usleep(200);
   }
@@ -105,11 +115,11 @@ Connection::~Connection() {
 void Connection::Greet() {
   proto::ToDaemon request;
   *request.mutable_hello() = OwnHello();
-  Fds fds;
-  if (Fd self(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0))); self) {
-    fds.push_back(Share(std::move(self)));
-  }
-  const Reply reply = Call(request, std::move(fds), proto::ToClient::kHello);
+  life_sign_ = OwnLifeSign();
+  if (life_sign_.locked_file) request.mutable_hello()->set_locked_file(true);
+  const Reply reply =
+      Call(request, life_sign_.fd ? Fds{life_sign_.fd} : Fds{}, proto::ToClient::kHello);
+  greeted_ = true;
   CheckCompatible(request.hello(), reply.message.hello());
 }
 
@@ -117,6 +127,8 @@ std::optional<Connection::Reply> Connection::Receive() {
   Reply reply;
   std::optional<Fds> fds = wire_.Receive(reply.message);
   if (!fds) return std::nullopt;
+  Heard();
+  if (reply.message.has_pong()) pinged_ = reported_ = false;
   if (reply.message.has_failure()) throw Error(reply.message.failure());
   reply.fds = std::move(*fds);
   return reply;
@@ -126,22 +138,58 @@ Connection::Reply Connection::Call(const proto::ToDaemon& request, Fds fds,
                                    proto::ToClient::KindCase expected) {
   wire_.Send(request, std::move(fds));
   ScanDisplay display;
-  for (int slices = 0;;) {
+  for (;;) {
     std::optional<Reply> reply = Receive();
     if (reply && reply->message.kind_case() == expected) return std::move(*reply);
-    if (reply) {
+    if (!reply) {
+      Sleep(-1);
+    } else if (reply->message.has_scanned_so_far()) {
       display.Show(reply->message.scanned_so_far());
-    } else if (!wire_.Wait(kWaitSliceMilliseconds) && request.has_hello() && private_daemon_ == 0 &&
-               ++slices > kHelloSeconds * 1000 / kWaitSliceMilliseconds) {
-      Fail<Disconnected>("no Seedfeed daemon has answered on {} in {} s", endpoint_.socket,
-                         kHelloSeconds);
     }
     if (endpoint_.on_wait) endpoint_.on_wait();
   }
 }
 
 void Connection::Wait(int doorbell) {
-  if (wire_.Wait(kWaitSliceMilliseconds, doorbell)) Receive();
+  if (Sleep(doorbell)) Receive();
+}
+
+bool Connection::Sleep(int doorbell) {
+  const Clock::time_point start = Clock::now();
+  if (wire_.Wait(kWaitSliceMilliseconds, doorbell)) return true;
+  silence_ += std::min<Clock::duration>(Clock::now() - start, kWaitSliceMilliseconds * 1ms);
+  if (silence_ >= kPingAfter) ActOnSilence();
+  return false;
+}
+
+void Connection::ActOnSilence() {
+  const bool shared = private_daemon_ == 0;
+  if (shared && !greeted_) {
+    if (silence_.count() < kHelloSeconds) return;
+    Fail<Disconnected>("no Seedfeed daemon has answered on {} in {} s", endpoint_.socket,
+                       kHelloSeconds);
+  }
+  if (greeted_ && !std::exchange(pinged_, true)) {
+    proto::ToDaemon ping;
+    ping.set_ping(true);
+    return wire_.Send(ping);
+  }
+  const double patience =
+      endpoint_.timeout > 0
+          ? std::max(endpoint_.timeout, greeted_ ? kLeastPatience : kLeastPatienceAtStart)
+          : std::max(static_cast<double>(Limits::Read().stall_seconds.value()), kLeastPatience);
+  if (silence_.count() < patience) return;
+  const std::string fault = fmt::format(
+      "the daemon {} has not answered for {:g} s, and may have been stopped",
+      shared ? "at " + OneLine(endpoint_.socket) : std::to_string(private_daemon_), patience);
+  if (endpoint_.timeout == 0) {
+    if (!std::exchange(reported_, true)) Say(fault + "; with no timeout set, the loader waits");
+    return;
+  }
+  if (shared) throw Error(fault);
+  Say(fault + "; starting another");
+  kill(private_daemon_, SIGKILL);
+  throw Disconnected(fault);
 }
 
 }  // namespace seedfeed

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "client/cpp/forks.h"
+#include "common/ipc/life_sign.h"
 #include "common/ipc/wire.h"
 #include "proto/control.pb.h"
 #include "seedfeed/loader.h"
@@ -26,9 +27,10 @@ struct Endpoint {
   uint64_t cache = 0;
   double reconnect_timeout = 0;
   std::function<void()> on_wait = {};  // Called during every long wait. It may throw.
+  double timeout = 0;  // The job's. If it is 0, a silent daemon is reported but never given up.
 };
 
-Endpoint MakeEndpoint(const LoaderOptions& options);
+Endpoint MakeEndpoint(const LoaderOptions& options, double timeout = 0);
 
 // One connection to a daemon. A private daemon is started by the constructor and ended by the
 // destructor.
@@ -47,18 +49,31 @@ class Connection {
   void Greet();
 
   // Sends a request and waits for an answer of the `expected` kind. This and Wait throw
-  // Disconnected if the daemon has gone, and Error if it refuses.
+  // Disconnected if the daemon has gone, and Error if it refuses. If it stays silent past the
+  // timeout, a private daemon is killed and counts as gone, and any other causes an Error.
   Reply Call(const proto::ToDaemon& request, Fds fds, proto::ToClient::KindCase expected);
   // Sleeps until `doorbell` is readable, for at most kWaitSliceMilliseconds.
   void Wait(int doorbell);
+  // Call this when the daemon has written to a ring.
+  void Heard() { silence_ = {}; }
 
  private:
   std::optional<Reply> Receive();
+  // Like Wire::Wait, but counts the daemon's silence and acts on it.
+  bool Sleep(int doorbell);
+  void ActOnSilence();
 
   const Endpoint& endpoint_;
   ForkDetector fork_detector_;
   pid_t private_daemon_ = 0;
   Wire wire_;
+  LifeSign life_sign_;
+  // Only the time spent in Sleep counts, and at most a slice of each call. So a trainer that is
+  // suspended together with its daemon does not give it up.
+  std::chrono::duration<double> silence_{};
+  bool greeted_ = false;
+  bool pinged_ = false;
+  bool reported_ = false;
 };
 
 }  // namespace seedfeed

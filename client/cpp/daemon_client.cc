@@ -12,6 +12,7 @@ namespace {
 // If the daemon dies this many times with no batch in between, the job itself is probably killing
 // it.
 constexpr int kMaxDeathsWithoutDelivery = 20;
+constexpr double kDismissalSeconds = 5;
 
 }  // namespace
 
@@ -107,6 +108,7 @@ ScanResult DaemonClient::Scan(const proto::Source& source) {
 }
 
 void DaemonClient::Open(OpenRequest request) {
+  endpoint_.timeout = request.open.job().timeout();
   *open_.emplace().mutable_open() = std::move(request.open);
   open_fds_ = std::move(request.fds);
   CloseChannel();
@@ -117,6 +119,8 @@ void DaemonClient::DismissWorkers() {
   open_.value().mutable_open()->mutable_python()->set_workers(0);
   CloseChannel();
   if (!connection_) return;
+  // This must not wait for ever for a stopped daemon. The next Open sets the job's timeout again.
+  if (endpoint_.timeout == 0) endpoint_.timeout = kDismissalSeconds;
   try {
     OpenChannel();
   } catch (const Error&) {
@@ -186,6 +190,7 @@ void DaemonClient::SendRequests() {
 
 void DaemonClient::ReadReady() {
   while (const Record* record = channel_->duplex.Receive()) {
+    connection_->Heard();
     const auto ready = record->head<ReadyRecord>();
     const auto entry = Find(ready.batch);
     if (entry == entries_.end() || !entry->slot || entry->ready) {

@@ -25,7 +25,7 @@ std::shared_ptr<std::byte> Copy(const Delivery& delivery) {
 struct Loader::Impl {
   Impl(std::string_view json, LoaderOptions options)
       : job(ParseJob(json, std::filesystem::current_path() / options.directory)),
-        client(MakeEndpoint(options)),
+        client(MakeEndpoint(options, job.timeout())),
         scan(client.Scan(job.source())),
         plan(MakePlan(job, scan)),
         progress(Identify(job, CountSamples(job, scan), scan.catalog.fingerprint()), plan.length(),

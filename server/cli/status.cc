@@ -73,9 +73,14 @@ proto::Statuses FetchStatuses(const std::string& socket) {
   proto::Statuses all;
   for (const std::string& name : socket.empty() ? StatusSockets() : std::set{socket}) {
     try {
-      all.mutable_daemons()->Add(DaemonClient({.socket = name, .executable = {}}).Status(true));
+      DaemonClient client({.socket = name, .executable = {}, .timeout = 10});
+      all.mutable_daemons()->Add(client.Status(true));
     } catch (const Error&) {
-      if (!socket.empty()) throw;  // A daemon that was found by listing may have ended since.
+      if (!socket.empty()) throw;
+      // A daemon that was found by listing may have ended since.
+      if (!StatusSockets().contains(name)) continue;
+      const std::string id = name.substr(1 + StatusSocketPrefix().size());
+      fmt::print(stderr, "seedfeed: daemon {} does not answer\n", OneLine(Split(id, '-')[0]));
     }
   }
   return all;

@@ -54,7 +54,7 @@ void TemplateLauncher::Start() {
   auto [ours, theirs] = SocketPair();
   Fds fds = starter_fds_;
   fds.insert(fds.begin(), Share(std::move(theirs)));
-  imported_ = false;
+  entered_ = imported_ = false;
   const auto told = std::make_shared<bool>(false);
   process_ = children_.Adopt(SpawnSelf("template", std::move(fds)), [this, told](int status) {
     if (!*told) fault_ = name() + " " + DescribeExit(status);
@@ -67,8 +67,9 @@ void TemplateLauncher::Start() {
       [this, told](Wire& wire) {
         proto::WorkerHello message;
         if (!wire.Receive(message)) return;
-        fault_ = message.failure();
-        *told = true;
+        entered_ = true;
+        *told = message.has_failure();
+        if (*told) fault_ = message.failure();
       },
       [this](const std::string& /*fault*/) { peer_.reset(); });
 }
@@ -86,9 +87,13 @@ bool TemplateLauncher::Busy(Duration elapsed) {
 bool TemplateLauncher::GiveUp(Duration waited) {
   // Imports from a cold network file system can take minutes, but a fork should be quick.
   constexpr std::chrono::seconds kImportTime(300);
+  constexpr std::chrono::seconds kEntryTime(5);
   const bool stopped = process_ && process_->stopped();
-  if (process_ && !stopped && !imported_ && waited < kImportTime) return false;
-  fault_ = name() + (stopped ? " was stopped" : " did not answer in time");
+  if (process_ && !stopped && !imported_ && waited < (entered_ ? kImportTime : kEntryTime))
+    return false;
+  fault_ = name() + (stopped    ? " was stopped"
+                     : entered_ ? " did not answer in time"
+                                : " could not enter the trainer's working directory in time");
   spdlog::warn("starting anew, since {}", fault_);
   killed_from_outside_ = stopped;
   peer_.reset();

@@ -104,6 +104,7 @@ class TemplateLauncher : public Launcher {
   CpuWatch cpu_;
   std::unique_ptr<Children::Child> process_;
   std::optional<Peer> peer_;
+  bool entered_ = false;  // The template is in the trainer's directory.
   bool imported_ = false;
   bool killed_from_outside_ = false;
   std::string fault_;

@@ -3,7 +3,9 @@
 #include <spdlog/spdlog.h>
 
 #include "common/base/job.h"
+#include "common/base/text.h"
 #include "common/ipc/handshake.h"
+#include "common/ipc/life_sign.h"
 
 namespace seedfeed {
 
@@ -24,16 +26,23 @@ void Session::Read(Wire& wire) {
   std::optional<Fds> fds = wire.Receive(message);
   if (!fds || ending_) return;
   if (message.has_hello() == greeted_) Fail("a client must say hello first, and once");
-  if (status_only_ && greeted_ && !message.has_status()) Fail("this socket gives only the status");
+  if (status_only_ && greeted_ && !message.has_status() && !message.has_ping()) {
+    Fail("this socket gives only the status");
+  }
   switch (message.kind_case()) {
     case proto::ToDaemon::kHello:
       return Greet(message.hello(), *fds);
     case proto::ToDaemon::kScan:
-      return StartScan(message.scan(), 1);
+      return Scan(message.scan());
     case proto::ToDaemon::kOpen:
       return Open(message.open(), std::move(*fds));
     case proto::ToDaemon::kStatus:
       return SendStatus(message.status().all_jobs());
+    case proto::ToDaemon::kPing: {
+      proto::ToClient pong;
+      pong.set_pong(true);
+      return client_.Send(pong);
+    }
     case proto::ToDaemon::KIND_NOT_SET:
       Fail("this daemon, Seedfeed {}, does not know the client's request", SEEDFEED_VERSION);
   }
@@ -42,10 +51,10 @@ void Session::Read(Wire& wire) {
 void Session::Greet(const proto::Hello& hello, const Fds& fds) {
   CheckCompatible(hello, OwnHello());
   greeted_ = true;
-  if (!fds.empty()) {
-    // The trainer's pidfd is watched too, because a child that it forked may keep the socket open
-    // after it has died.
-    trainer_ = fds[0];
+  if (!fds.empty()) trainer_ = fds[0];
+  if (trainer_ && hello.locked_file()) {
+    WatchLockedFile();
+  } else if (trainer_) {
     trainer_exit_ = loop_.OnReadable(trainer_->get(), [this] { End(""); });
   }
   proto::ToClient reply;
@@ -53,31 +62,19 @@ void Session::Greet(const proto::Hello& hello, const Fds& fds) {
   client_.Send(reply);
 }
 
-void Session::StartScan(const proto::Source& source, int tries) {
-  auto [ours, theirs] = SocketPair();
-  scanner_ = daemon_.children.Adopt(SpawnSelf("scanner", {Share(std::move(theirs))}), [](int) {});
-  const auto answered = std::make_shared<bool>(false);
-  scanner_peer_.emplace(
-      loop_, std::move(ours),
-      [this, answered](Wire& wire) {
-        proto::ToClient reply;
-        std::optional<Fds> fds = wire.Receive(reply);
-        if (!fds) return;
-        *answered = !reply.has_scanned_so_far();
-        client_.Send(reply, std::move(*fds));
-      },
-      [this, answered, source, tries](const std::string& fault) {
-        scanner_peer_.reset();
-        try {
-          if (!fault.empty()) throw Error(fault);
-          if (*answered) return;
-          if (tries == Scheduler::kMaxDeaths) Fail("the scan of the dataset died {} times", tries);
-          StartScan(source, tries + 1);
-        } catch (const std::exception& error) {
-          End(error.what());
-        }
-      });
-  scanner_peer_->Send(source);
+void Session::WatchLockedFile() {
+  if (LockIsGone(*trainer_)) return End("");
+  trainer_exit_ = loop_.After(std::chrono::milliseconds(250), [this] { WatchLockedFile(); });
+}
+
+void Session::Scan(const proto::Source& source) {
+  if (!scanner_) {
+    scanner_.emplace(
+        loop_, daemon_.children,
+        [this](const proto::ToClient& reply, Fds fds) { client_.Send(reply, std::move(fds)); },
+        [this](const std::string& fault) { End(fault); });
+  }
+  scanner_->Scan(source);
 }
 
 void Session::PreparePythonPool(const proto::Open& open, Fds& fds) {
@@ -118,6 +115,7 @@ void Session::EndPythonPool() {
 }
 
 void Session::Open(const proto::Open& open, Fds fds) {
+  scanner_.reset();
   job_.reset();
   daemon_.native_pool.Dispatch();  // Another job may have been waiting for this one's batches.
   if (open.has_python()) {
@@ -158,7 +156,7 @@ void Session::End(const std::string& fault) {
   if (ending_) return;
   ending_ = loop_.After({}, on_end_);
   if (fault.empty()) return;
-  spdlog::info("dropping a client: {}", fault);
+  spdlog::info("dropping trainer {}: {}", trainer_pid_, OneLine(fault));
   proto::ToClient failure;
   failure.set_failure(fault);
   try {

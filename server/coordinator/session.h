@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "server/coordinator/open_job.h"
+#include "server/coordinator/source_scanner.h"
 
 namespace seedfeed {
 
@@ -32,7 +33,8 @@ class Session {
  private:
   void Read(Wire& wire);
   void Greet(const proto::Hello& hello, const Fds& fds);
-  void StartScan(const proto::Source& source, int tries);
+  void WatchLockedFile();
+  void Scan(const proto::Source& source);
   void Open(const proto::Open& open, Fds fds);
   // Starts the job's workers, unless the previous job's can serve it. Takes the descriptors that
   // are not for the workers out of `fds`.
@@ -52,8 +54,7 @@ class Session {
   SharedFd trainer_;
   EventLoop::Subscription trainer_exit_;
 
-  std::unique_ptr<Children::Child> scanner_;
-  std::optional<Peer> scanner_peer_;
+  std::optional<SourceScanner> scanner_;
 
   SessionStats session_stats_;
   std::optional<TemplateLauncher> template_;

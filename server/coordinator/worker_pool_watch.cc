@@ -169,9 +169,10 @@ void WorkerPool::DismissOne() {
 std::string WorkerPool::DescribeUndead(JobId job) const {
   const auto first = std::ranges::find(undead_, job, &Undead::job);
   if (first == undead_.end()) return "";
+  const auto count = std::ranges::count(undead_, job, &Undead::job);
   return fmt::format(
-      "{} killed workers have not ended, as happens when storage hangs; one is blocked{}",
-      std::ranges::count(undead_, job, &Undead::job), first->activity);
+      "{} killed {} not ended, as happens when storage hangs; the first was blocked{}", count,
+      count == 1 ? "worker has" : "workers have", first->activity);
 }
 
 void WorkerPool::RefuseHopelessJobs() {
@@ -203,7 +204,7 @@ WorkerPool::Stall WorkerPool::StallOf(JobId job) const {
              "workers have been blocked, the first" + hold_up->second.activity};
   }
   const std::string undead = DescribeUndead(job);
-  if (!undead.empty()) stall.text = undead;
+  if (!undead.empty()) stall.text += (stall.text.empty() ? "" : "; ") + undead;
   stall.severe = stall.length >= kSevereStall || !undead.empty() ||
                  (hold_up != hold_ups_.end() && hold_up->second.length >= kShownStall);
   return stall;

@@ -82,6 +82,26 @@ class NativeWorker : BatchFiller::Observer {
   int64_t blocks_ = 0;
 };
 
+void AnswerScan(const proto::Source& source, Wire& wire) {
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kReportEvery = std::chrono::milliseconds(250);
+  proto::ToClient reply;
+  try {
+    Clock::time_point due = Clock::now() + kReportEvery;
+    ScanResult scanned = Scan(source, [&](uint64_t found) {
+      if (Clock::now() < due) return;
+      due = Clock::now() + kReportEvery;
+      reply.set_scanned_so_far(found);
+      wire.Send(reply);
+    });
+    *reply.mutable_catalog() = std::move(scanned.catalog);
+    wire.Send(reply, {scanned.index});
+  } catch (const Error& error) {
+    reply.set_failure(error.what());
+    wire.Send(reply);
+  }
+}
+
 }  // namespace
 
 void RunNativeWorker(bool with_cache) {
@@ -98,28 +118,16 @@ void RunNativeWorker(bool with_cache) {
 }
 
 void RunScanner() {
-  using Clock = std::chrono::steady_clock;
-  constexpr auto kReportEvery = std::chrono::milliseconds(250);
   prctl(PR_SET_NAME, "seedfeed-scan");
   Wire wire(PassedFd(0));
-  proto::ToClient reply;
   try {
-    proto::Source source;
-    wire.Await(source);
-    Clock::time_point due = Clock::now() + kReportEvery;
-    ScanResult scanned = Scan(source, [&](uint64_t found) {
-      if (Clock::now() < due) return;
-      due = Clock::now() + kReportEvery;
-      reply.set_scanned_so_far(found);
-      wire.Send(reply);
-    });
-    *reply.mutable_catalog() = std::move(scanned.catalog);
-    wire.Send(reply, {scanned.index});
-  } catch (const Error& error) {
-    reply.set_failure(error.what());
-    wire.Send(reply);
+    for (proto::Source source;; wire.Drain()) {
+      wire.Await(source);
+      AnswerScan(source, wire);
+    }
+  } catch (const Disconnected&) {
+    return;
   }
-  wire.Drain();
 }
 
 }  // namespace seedfeed

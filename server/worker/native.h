@@ -7,8 +7,8 @@ namespace seedfeed {
 // follows the worker's own descriptors.
 void RunNativeWorker(bool with_cache);
 
-// Scans one source and returns. It runs as a process of its own so that the coordinator never waits
-// for a file system.
+// Scans each source that it is sent. It runs as a process of its own so that the coordinator never
+// waits for a file system.
 void RunScanner();
 
 }  // namespace seedfeed

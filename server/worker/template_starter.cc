@@ -22,6 +22,9 @@ void BecomeTemplate() {
     if (!command.directory().empty() && chdir(command.directory().c_str()) != 0) {
       FailErrno("cannot enter the trainer's working directory, {}", command.directory());
     }
+    proto::WorkerHello entered;
+    entered.set_pid(getpid());
+    Wire(Duplicate(kFirstPassedFd)).Send(entered);
     Exec({command.argv().begin(), command.argv().end()},
          {command.environment().begin(), command.environment().end()});
   } catch (const Error& error) {

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -52,11 +53,19 @@ class Snapshots:
         """Returns whether both snapshots have died."""
         return self._end.alive and bool(snapshot.readable([self._lifeline.fileno()], 0))
 
+    def wake(self) -> None:
+        """Continues snapshots that have been stopped, since nothing else can fork a worker."""
+        # The group's id cannot have been reused while a snapshot holds the lifeline.
+        if self._end.alive and self._lifeline.fileno() >= 0 and not self.lost():
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGCONT)
+
     def end(self, dismiss_workers: Callable[[], None] | None = None) -> None:
         """Ends the snapshots. Given a way to dismiss their workers, it first waits for those."""
         try:
             waits = dismiss_workers and self._end.alive and self._lifeline.fileno() >= 0
             if waits:
+                self.wake()
                 self._requests.shutdown(socket.SHUT_WR)
             if dismiss_workers:
                 dismiss_workers()
@@ -93,4 +102,7 @@ def _end(pid: int, requests: socket.socket, lifeline: socket.socket) -> None:
     with requests, lifeline, suppress(ChildProcessError):
         if os.waitpid(pid, os.WNOHANG)[0] == 0:
             os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+            # A snapshot that has files on a hung mount may not end even now.
+            deadline = time.monotonic() + snapshot.GRACE
+            while os.waitpid(pid, os.WNOHANG)[0] == 0 and time.monotonic() < deadline:
+                time.sleep(0.001)

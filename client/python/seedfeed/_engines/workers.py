@@ -159,6 +159,7 @@ class WorkerEngine(DaemonEngine):
         if self._snapshots is None or now < self._next_check:
             return
         self._next_check = now + _DEADLOCK_CHECK_SECONDS
+        self._snapshots.wake()
         for pid in filter(is_deadlocked, [self._snapshots.pid, *super().stats()["worker_pids"]]):
             cause = "a forked worker waits for ever for a lock or a thread pool of the trainer's"
             self._use_clean_processes(cause, stack_of(pid))

@@ -3,11 +3,37 @@
 #include <iconv.h>
 
 #include <algorithm>
+#include <boost/locale/utf.hpp>
 #include <memory>
 
 #include "common/base/fail.h"
 
 namespace seedfeed {
+namespace {
+
+std::string Escaped(std::string_view text, bool controls_too) {
+  using Utf8 = boost::locale::utf::utf_traits<char>;
+  std::string escaped;
+  while (!text.empty()) {
+    const char* end = text.data();
+    const uint32_t code = Utf8::decode(end, text.data() + text.size());
+    const bool valid = boost::locale::utf::is_valid_codepoint(code);
+    const std::string_view bytes = text.substr(0, valid ? end - text.data() : 1);
+    if (valid && !(controls_too && (code < 0x20 || (code >= 0x7F && code < 0xA0)))) {
+      escaped += bytes;
+    } else {
+      for (const char c : bytes) escaped += fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
+    }
+    text.remove_prefix(bytes.size());
+  }
+  return escaped;
+}
+
+}  // namespace
+
+std::string ValidUtf8(std::string_view text) { return Escaped(text, false); }
+
+std::string OneLine(std::string_view text) { return Escaped(text, true); }
 
 std::string DecodeText(std::string_view bytes) {
   const bool wide = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");

@@ -33,14 +33,11 @@ inline std::vector<std::string> Split(std::string_view text, char separator) {
   return parts;
 }
 
-// Escapes control characters, so that a file's name cannot break a line or control the terminal.
-inline std::string OneLine(std::string_view text) {
-  std::string line;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    line += byte < 0x20 || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
-  }
-  return line;
-}
+// Writes each byte that is not part of valid UTF-8 as an escape such as \xe9.
+std::string ValidUtf8(std::string_view text);
+
+// Does the same for control characters too, so that a file's name cannot break a line or control
+// the terminal.
+std::string OneLine(std::string_view text);
 
 }  // namespace seedfeed

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <prometheus/collectable.h>
 #include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
@@ -7,10 +8,19 @@
 #include <optional>
 
 #include "common/base/fail.h"
+#include "common/base/text.h"
+#include "server/cli/files.h"
 #include "server/cli/status.h"
 
 namespace seedfeed {
 namespace {
+
+// Prometheus has an escape of its own for a line break, and none for other control characters.
+std::string AsLabel(const std::string& text) {
+  std::vector<std::string> lines = Split(text, '\n');
+  for (std::string& line : lines) line = OneLine(line);
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
 
 class StatusCollector : public prometheus::Collectable {
  public:
@@ -49,7 +59,7 @@ class StatusCollector : public prometheus::Collectable {
         labels = {labels[0],
                   {"id", fmt::format("{:.0f}", job.id())},
                   {"trainer", std::to_string(job.trainer_pid())},
-                  {"source", job.source()}};
+                  {"source", AsLabel(job.source())}};
         add("epoch", job.epoch());
         add("position", job.position());
         add("workers", job.worker_pids_size());
@@ -98,7 +108,7 @@ void ExportMetrics(const std::string& address, const std::string& socket) {
   exposer->RegisterCollectable(collector);
   fmt::print("http://{}:{}/metrics\n", full.substr(0, full.rfind(':')),
              exposer->GetListeningPorts().at(0));
-  std::fflush(stdout);
+  FlushOutput();
   for (;;) pause();
 }
 

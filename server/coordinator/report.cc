@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/text.h"
+
 namespace seedfeed {
 namespace {
 
@@ -38,7 +40,8 @@ void Report(const SessionStats& session_stats, const TrainerStatus& trainer, uin
   const auto count = [](uint64_t number) { return static_cast<double>(number); };
   const TaskStats& stats = session_stats.tasks;
   const double seconds = Seconds(trainer.nanoseconds);
-  status.set_source(session_stats.source.empty() ? "a Python dataset" : session_stats.source);
+  status.set_source(session_stats.source.empty() ? "a Python dataset"
+                                                 : ValidUtf8(session_stats.source));
   status.set_epoch(count(trainer.epoch));
   status.set_position(count(trainer.position));
   status.set_batches(count(trainer.batches));

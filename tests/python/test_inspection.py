@@ -14,7 +14,7 @@ from PIL import Image
 
 import reference
 import seedfeed as sf
-from support import AUGMENT, SEEDFEED, Made, cli, daemon, noise, pull, save
+from support import AUGMENT, SEEDFEED, Made, cli, daemon, eventually, noise, pull, save
 
 
 @contextmanager
@@ -86,6 +86,16 @@ def test_watch_and_metrics_keep_names_as_text(photos, socket):
             r'\nseedfeed_replaced_samples_total\{.*a \\"b\\"\\\\\\n.*"\} 1(\.0*)?\n', scrape()
         )
         assert 'stage="decode"' in scrape()
+        assert "\x1b" not in scrape()
+        folder = photos.with_name(os.fsdecode(b"caf\xe9 \xc2\x9b"))
+        folder.mkdir()
+        np.save(folder / "x.npy", np.arange(9))
+        job = {"source": {"arrays": {"fields": [{"name": "x", "path": "x.npy"}]}}}
+        (folder / "job.json").write_text(json.dumps(job))
+        with running("run", folder / "job.json", "--socket", socket, "--epochs", 2**40):
+            assert eventually(lambda: r"caf\\xe9 \\xc2\\x9b/x.npy" in scrape())
+            assert r"caf\xe9 \xc2\x9b/x.npy" in cli("status", "--socket", socket).stdout
+            assert r"caf\\xe9" in cli("status", "--socket", socket, "--json").stdout
         loader.close()
     gone = cli("status", "--socket", socket)
     assert (gone.returncode, "no daemon is serving" in gone.stderr) == (1, True)

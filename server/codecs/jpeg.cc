@@ -98,6 +98,9 @@ class JpegCodec : public Codec {
       y += jpeg_read_scanlines(&decoder_, &rows[y], static_cast<JDIMENSION>(rows.size() - y));
     }
     if (!ends_properly_) ReadToTheEnd(image.row_bytes());
+    // Arithmetic coding may leave out zeros before a marker, so libjpeg takes our end marker for
+    // the true end of the data and gives no warning.
+    if (decoder_.arith_code != 0 && source_.ran_out) Truncated();
     if (cmyk) {
       for (uint8_t* row : rows) CmykToRgb(row, width);
       image.channels = 3;

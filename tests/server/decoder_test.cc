@@ -82,8 +82,9 @@ TEST_F(DecoderTest, APngComesBackExactly) {
 
 TEST_F(DecoderTest, ATruncatedFileFailsWhateverTheCrop) {
   const testing::Pixels pixels = Pattern(64, 64, 0);
-  for (const std::string& file :
-       {EncodeJpeg(pixels), EncodeJpeg(pixels, {2, 2, true}), EncodePng(pixels)}) {
+  for (const std::string& file : {EncodeJpeg(pixels), EncodeJpeg(pixels, {2, 2, true}),
+                                  EncodePng(pixels), EncodeJpeg(pixels, {.arithmetic = true}),
+                                  EncodeJpeg(pixels, {.progressive = true, .arithmetic = true})}) {
     for (size_t size = 12; size < file.size() - 30; size += 37) {
       EXPECT_ERROR(Read(file.substr(0, size), Box{0, 0, 1, 1}), "truncated") << size;
     }
@@ -94,6 +95,7 @@ TEST_F(DecoderTest, AMissingEndMarkerOrTrailingBytesChangeNothing) {
   const std::string file = EncodeJpeg(Pattern(40, 40, 0));
   EXPECT_EQ(Read(file.substr(0, file.size() - 2)), Read(file));
   EXPECT_EQ(Read(file + "trailer"), Read(file));
+  EXPECT_EQ(Read(EncodeJpeg(Pattern(40, 40, 0), {.arithmetic = true}) + "trailer"), Read(file));
 }
 
 TEST_F(DecoderTest, AFileNeverBorrowsThePreviousFilesTables) {

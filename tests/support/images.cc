@@ -48,6 +48,7 @@ std::string EncodeJpeg(const Pixels& pixels, const JpegOptions& options) {
   if (pixels.channels == 4)
     encoder.comp_info[3].h_samp_factor = encoder.comp_info[3].v_samp_factor = 1;
   encoder.restart_in_rows = options.restart_rows;
+  encoder.arith_code = options.arithmetic ? TRUE : FALSE;
   if (options.progressive) jpeg_simple_progression(&encoder);
   jpeg_start_compress(&encoder, TRUE);
   for (size_t y = 0; y < encoder.image_height; ++y) {

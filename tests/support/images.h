@@ -23,6 +23,7 @@ struct JpegOptions {
   int down = 1;
   bool progressive = false;
   int restart_rows = 0;
+  bool arithmetic = false;
 };
 
 std::string EncodeJpeg(const Pixels& pixels, const JpegOptions& options = {});

@@ -21,7 +21,7 @@ def _integer(name: str, value: Any) -> int:
     return whole_number(name, int(value) if whole else value, 0, 2**31 - 1)
 
 
-def _interpolation(name: str, value: Any) -> str:
+def interpolation_name(name: str, value: Any) -> str:
     value = getattr(value, "value", value)  # torchvision and Pillow each have an enum for it.
     return str(_PILLOW_FILTERS.get(value, value))
 
@@ -36,7 +36,7 @@ def _dtype(name: str, value: Any) -> str:
 # converted by its name if that is listed, and otherwise by the type of its field.
 _CONVERT_BY_NAME: dict[str, Callable[[str, Any], Any]] = {
     "dtype": _dtype,
-    "interpolation": _interpolation,
+    "interpolation": interpolation_name,
     "p": lambda name, value: real_number(name, value, 0, 1),
 }
 _CONVERT_BY_TYPE: dict[str, Callable[[str, Any], Any]] = {

@@ -1,5 +1,9 @@
 # The daemon is a sidecar (Kubernetes 1.29 and up): it starts first, restarts by itself, and ends
 # with the trainer. Batches and the cache count against the sidecar's memory.
+#
+# Kubernetes kills a whole container that passes its memory limit, not only one worker. So the
+# budgets leave room: of 8 GiB, the cache takes 3.7, prefetched batches 2 and shared ones 0.5. The
+# rest is for the index and the eight workers.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -20,6 +24,8 @@ spec:
           image: seedfeed:0.2.0
           restartPolicy: Always
           command: [seedfeed, serve, --socket, /run/seedfeed/socket, --cache, 4GB]
+          env:
+            - {name: SEEDFEED_MAX_PREFETCH_BYTES, value: "2147483648"}
           startupProbe:
             exec: &status
               command: [seedfeed, status, --socket, /run/seedfeed/socket]

@@ -35,6 +35,20 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def test_the_kubernetes_budgets_leave_the_workers_room():
+    import yaml
+
+    job = yaml.safe_load((REPOSITORY / "deploy" / "kubernetes" / "job.yaml").read_text())
+    (sidecar,) = job["spec"]["template"]["spec"]["initContainers"]
+    limits = sidecar["resources"]["limits"]
+    cache = 10**9 * int(sidecar["command"][-1].removesuffix("GB"))
+    prefetch = int(
+        {it["name"]: it["value"] for it in sidecar["env"]}["SEEDFEED_MAX_PREFETCH_BYTES"]
+    )
+    workers = int(limits["cpu"]) * 200 * 2**20
+    assert cache + 1.25 * prefetch + workers < 2**30 * int(limits["memory"].removesuffix("Gi"))
+
+
 def test_the_daemon_tells_systemd_when_clients_may_connect(socket, source):
     unit = (REPOSITORY / "deploy" / "systemd" / "seedfeed.service").read_text()
     _, *flags = (

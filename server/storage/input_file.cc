@@ -2,7 +2,10 @@
 
 #include <fcntl.h>
 
+#include <array>
+
 #include "common/base/fail.h"
+#include "common/base/hash.h"
 #include "common/base/limits.h"
 
 namespace seedfeed {
@@ -14,6 +17,11 @@ uint64_t Allowed(uint64_t bytes) {
   return bytes;
 }
 
+[[noreturn]] void FailAccess(const char* verb) {
+  if (errno == ESTALE) FailErrno<StaleFile>("cannot {} the file", verb);
+  FailErrno("cannot {} the file", verb);
+}
+
 }  // namespace
 
 InputFile::InputFile(const char* path)
@@ -21,7 +29,7 @@ InputFile::InputFile(const char* path)
   if (!fd_ && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)) {
     FailErrno<BadSample>("cannot open the file");
   }
-  if (!fd_ || fstat(fd_.get(), &status_) != 0) FailErrno("cannot open the file");
+  if (!fd_ || fstat(fd_.get(), &status_) != 0) FailAccess("open");
   if (!S_ISREG(status_.st_mode)) Fail<BadSample>("it is not a regular file");
 }
 
@@ -30,7 +38,7 @@ void InputFile::ReadInto(uint64_t offset, uint64_t bytes, void* out) const {
     const ssize_t count = pread(fd_.get(), static_cast<char*>(out) + done, bytes - done,
                                 static_cast<off_t>(offset + done));
     if (count == 0) Fail("the file shrank while it was being read");
-    if (count < 0 && errno != EINTR) FailErrno("cannot read the file");
+    if (count < 0 && errno != EINTR) FailAccess("read");
     if (count > 0) done += count;
   }
 }
@@ -52,11 +60,21 @@ void InputFile::WillNeed(uint64_t offset, uint64_t bytes) const {
                 POSIX_FADV_WILLNEED);
 }
 
-void InputFile::CheckUnchanged(uint64_t bytes, uint64_t task) {
-  if (std::exchange(checked_for_, task) != task && fstat(fd_.get(), &status_) != 0) {
-    FailErrno("cannot examine the file");
+void InputFile::Refresh() {
+  if (fstat(fd_.get(), &status_) != 0) FailAccess("examine");
+}
+
+uint64_t InputFile::Sample(uint64_t offset, uint64_t bytes, uint64_t pieces) const {
+  Hash hash;
+  std::array<char, kPieceBytes> piece;
+  const bool whole = bytes <= pieces * kPieceBytes;
+  for (uint64_t i = 0; i < pieces && i * kPieceBytes < bytes; ++i) {
+    const uint64_t start = whole ? i * kPieceBytes : i * (bytes - kPieceBytes) / (pieces - 1);
+    const uint64_t count = std::min(kPieceBytes, bytes - start);
+    ReadInto(offset + start, count, piece.data());
+    hash.Bytes(piece.data(), count);
   }
-  if (size() != bytes) Fail("the file had {} bytes when it was listed, and has {}", bytes, size());
+  return hash.value();
 }
 
 std::string_view InputFile::Packaging() const {

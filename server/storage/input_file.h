@@ -7,14 +7,23 @@
 #include <string>
 
 #include "common/ipc/fd.h"
+#include "seedfeed/error.h"
 #include "server/image/arena.h"
 
 namespace seedfeed {
+
+// A network file system no longer knows an open file (ESTALE). Opening it again may succeed.
+class StaleFile : public Error {
+ public:
+  using Error::Error;
+};
 
 // One of a dataset's files, open for reading. Methods throw BadSample if the file is missing, is
 // not a regular file or is too large. They throw Error for a fault that may be temporary.
 class InputFile {
  public:
+  static constexpr uint64_t kPieceBytes = 4096;
+
   explicit InputFile(const char* path);
 
   const Fd& fd() const { return fd_; }
@@ -26,9 +35,11 @@ class InputFile {
   std::string Head(uint64_t most) const;
   // Asks the kernel to start reading the range, and does not wait for it.
   void WillNeed(uint64_t offset, uint64_t bytes) const;
-  // Throws Error unless the file still has the size `bytes`, which the scan recorded. It asks the
-  // kernel for the size once for each `task`. Without `task`, it uses the size found at opening.
-  void CheckUnchanged(uint64_t bytes, uint64_t task = 0);
+  // Brings status() and size() up to date.
+  void Refresh();
+  // Hashes `pieces` evenly spaced pieces of a range, or all of it if it is no larger than they are.
+  // Stored states hold this value (docs/stream.md).
+  uint64_t Sample(uint64_t offset, uint64_t bytes, uint64_t pieces) const;
   // Returns a name such as "gzip" if the file starts like a compressed file or a container, and
   // otherwise an empty string.
   std::string_view Packaging() const;
@@ -38,7 +49,6 @@ class InputFile {
 
   Fd fd_;
   struct stat status_ {};
-  uint64_t checked_for_ = 0;
 };
 
 }  // namespace seedfeed

@@ -1,16 +1,15 @@
 #include "server/storage/patterns.h"
 
-#include <glob.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 #include <climits>
-#include <memory>
 #include <optional>
 
 #include "common/base/fail.h"
 #include "common/base/text.h"
+#include "server/storage/glob.h"
 
 namespace seedfeed {
 namespace {
@@ -43,23 +42,6 @@ std::vector<std::string> Alternatives(std::string_view inner, size_t most) {
   return all;
 }
 
-void AddMatches(const std::string& folder, const std::string& pattern,
-                std::vector<std::string>& files) {
-  if (access((folder + pattern).c_str(), F_OK) == 0) return files.push_back(folder + pattern);
-  std::string escaped;
-  for (const char c : folder) {
-    if (std::string_view("*?[\\").find(c) != std::string_view::npos) escaped += '\\';
-    escaped += c;
-  }
-  glob_t found{};
-  const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
-  if (glob((escaped + pattern).c_str(), GLOB_NOSORT, nullptr, &found) != 0) {
-    Fail("there is no file {}{}", folder, pattern);
-  }
-  const auto first = files.insert(files.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  std::sort(first, files.end());
-}
-
 }  // namespace
 
 std::vector<std::string> ExpandBraces(std::string_view pattern, size_t most) {
@@ -86,15 +68,33 @@ std::vector<std::string> ExpandBraces(std::string_view pattern, size_t most) {
 }
 
 std::vector<std::string> FindFiles(const google::protobuf::RepeatedPtrField<std::string>& patterns,
-                                   const std::string& root) {
+                                   const std::string& root, std::vector<std::string>& warnings) {
   if (patterns.empty()) Fail("the source needs at least one path");
   std::vector<std::string> files;
+  bool warned = false;
   for (const std::string& pattern : patterns) {
     const std::string folder =
         pattern.starts_with('/') || root.empty() ? "" : root + (root.ends_with('/') ? "" : "/");
     const bool literal = access((folder + pattern).c_str(), F_OK) == 0;
     for (const std::string& it : literal ? std::vector{pattern} : ExpandBraces(pattern, 1 << 20)) {
-      AddMatches(folder, it, files);
+      if (access((folder + it).c_str(), F_OK) == 0) {
+        files.push_back(folder + it);
+        continue;
+      }
+      const Matches matches = Glob(folder, it);
+      const std::string refusal =
+          matches.forbidden.empty()
+              ? ""
+              : fmt::format("there is no permission to read the folder {}", matches.forbidden[0]);
+      if (matches.paths.empty()) {
+        Fail("there is no file {}{}{}{}", folder, it, refusal.empty() ? "" : ", or ", refusal);
+      }
+      if (!refusal.empty() && !std::exchange(warned, true)) {
+        warnings.push_back(fmt::format(
+            "{}, so any file there that matches {} is left out; grant it, or narrow the pattern",
+            refusal, it));
+      }
+      files.insert(files.end(), matches.paths.begin(), matches.paths.end());
     }
   }
   return files;

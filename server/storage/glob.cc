@@ -1,0 +1,101 @@
+#include "server/storage/glob.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "common/base/fail.h"
+#include "common/base/text.h"
+
+namespace seedfeed {
+namespace {
+
+// In its methods, `folder` is empty or ends in a slash, and `part` is a place in the pattern.
+class Globber {
+ public:
+  explicit Globber(const std::string& pattern) : parts_(Split(pattern, '/')) {
+    const auto both_recurse = [](const auto& a, const auto& b) { return a == "**" && b == "**"; };
+    parts_.erase(std::unique(parts_.begin(), parts_.end(), both_recurse), parts_.end());
+  }
+
+  void Match(const std::string& folder, size_t part) {
+    const std::string& text = parts_[part];
+    if (text == "**") return Descend(folder, part);
+    const bool literal = text.find_first_of("*?[\\") == std::string::npos;
+    for (const std::string& name : literal ? std::vector{text} : List(folder, text.c_str())) {
+      struct stat status {};
+      if (part + 1 < parts_.size()) {
+        Match(folder + name + "/", part + 1);
+      } else if (!literal || lstat((folder + name).c_str(), &status) == 0) {
+        matches.paths.push_back(folder + name);
+      } else {
+        NoteFault(folder);
+      }
+    }
+  }
+
+  Matches matches;
+
+ private:
+  // Follows links, except those to a folder that it is within.
+  void Descend(const std::string& folder, size_t part) {
+    struct stat status {};
+    if (stat((folder + ".").c_str(), &status) != 0) return NoteFault(folder);
+    const std::tuple identity(status.st_dev, status.st_ino, part);
+    if (std::ranges::count(ancestors_, identity) > 0) return;
+    ancestors_.push_back(identity);
+    const bool last = part + 1 == parts_.size();
+    if (!last) Match(folder, part + 1);
+    for (const std::string& name : List(folder, "*")) {
+      const std::string path = folder + name;
+      const bool found = stat(path.c_str(), &status) == 0;
+      if (!found) NoteFault(folder);
+      if (found && S_ISDIR(status.st_mode)) {
+        Descend(path + "/", part);
+      } else if (last) {
+        matches.paths.push_back(path);
+      }
+    }
+    ancestors_.pop_back();
+  }
+
+  std::vector<std::string> List(const std::string& folder, const char* pattern) {
+    std::vector<std::string> names;
+    const std::unique_ptr<DIR, int (*)(DIR*)> directory(
+        opendir(folder.empty() ? "." : folder.c_str()), closedir);
+    while (const dirent* entry = directory ? (errno = 0, readdir(directory.get())) : nullptr) {
+      const std::string_view name = entry->d_name;
+      if (name != "." && name != ".." && fnmatch(pattern, entry->d_name, FNM_PERIOD) == 0) {
+        names.emplace_back(name);
+      }
+    }
+    if (errno != 0) NoteFault(folder);
+    return names;
+  }
+
+  void NoteFault(const std::string& folder) {
+    if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return;
+    if (errno != EACCES && errno != EPERM) FailErrno("cannot list the folder {}", folder);
+    matches.forbidden.push_back(folder);
+  }
+
+  std::vector<std::string> parts_;
+  std::vector<std::tuple<dev_t, ino_t, size_t>> ancestors_;
+};
+
+}  // namespace
+
+Matches Glob(const std::string& folder, const std::string& pattern) {
+  Globber globber(pattern);
+  globber.Match(folder, 0);
+  std::vector<std::string>& paths = globber.matches.paths;
+  std::ranges::sort(paths);
+  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
+  std::ranges::sort(globber.matches.forbidden);
+  return std::move(globber.matches);
+}
+
+}  // namespace seedfeed

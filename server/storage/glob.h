@@ -1,0 +1,19 @@
+// The C library's glob has no "**", and does not report every folder that it cannot read.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace seedfeed {
+
+struct Matches {
+  std::vector<std::string> paths;      // These are sorted by their bytes.
+  std::vector<std::string> forbidden;  // The folders that the user may not read or search.
+};
+
+// Matches `pattern` below `folder`, which is empty or ends in a slash, and is taken literally. Only
+// a dot matches a dot at the start of a name. Throws if a folder cannot be read for any other
+// reason.
+Matches Glob(const std::string& folder, const std::string& pattern);
+
+}  // namespace seedfeed

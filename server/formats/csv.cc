@@ -12,7 +12,7 @@
 namespace seedfeed {
 
 void ReadCsv(std::string_view text, char delimiter,
-             const std::function<bool(std::span<const std::string>)>& on_row) {
+             const std::function<bool(std::span<const std::string>, uint64_t)>& on_row) {
   struct Row {
     std::vector<std::string> cells;
     bool ended = false;
@@ -42,7 +42,7 @@ void ReadCsv(std::string_view text, char delimiter,
     try {
       if (!std::ranges::all_of(row.cells,
                                [](const std::string& cell) { return Trimmed(cell).empty(); }) &&
-          !on_row(row.cells)) {
+          !on_row(row.cells, first_line)) {
         return;
       }
     } catch (const Error& error) {

@@ -13,11 +13,32 @@ namespace {
 
 constexpr uint64_t kBlock = 512;
 
-// Throws if there is a long run of zeros. Short runs are normal: zeros end each archive, and a file
-// may hold several archives. A run of over 64 KiB is not padding. It is what a preallocated
-// download leaves when it is interrupted.
-void CheckGap(uint64_t from, uint64_t to) {
-  if (to > from + (64 << 10)) Fail("it is damaged: from byte {} to {} it holds nothing", from, to);
+using Warn = std::function<void(const std::string&)>;
+
+// Checks the zeros between one member's end and the next one's content, or the end of the file.
+// They end each archive and fill its last record, and a file may hold several archives. But zeros
+// are also what a preallocated download leaves when it is interrupted. So a long run is accepted
+// only if it ends with a record of a size that people give to `tar -b`. `headers` is the most bytes
+// of headers that may lie before `to`.
+void CheckGap(uint64_t from, uint64_t to, uint64_t headers, const Warn& warn) {
+  if (to <= from + (64 << 10)) return;
+  const auto fills = [&](uint64_t blocks) {
+    const uint64_t record = blocks * kBlock;
+    const uint64_t end = (from + 2 * kBlock + record - 1) / record * record;
+    return end <= to && to <= end + headers;
+  };
+  for (uint64_t blocks = 128; blocks <= 32768; blocks *= 2) {
+    if (fills(blocks)) return;
+  }
+  // These sizes fit by chance much more often, since the usual record has 20 blocks.
+  for (uint64_t blocks = 200; blocks <= 10'000; blocks += 100) {
+    if (!fills(blocks)) continue;
+    return warn(
+        fmt::format("from byte {} to {} it holds nothing, which is taken for the padding of "
+                    "`tar -b{}`; if it was not written so, copy it again",
+                    from, to, blocks));
+  }
+  Fail("it is damaged: from byte {} to {} it holds nothing", from, to);
 }
 
 [[noreturn]] void FailUnreadable(const InputFile& file, const char* cause) {
@@ -29,7 +50,7 @@ void CheckGap(uint64_t from, uint64_t to) {
 
 }  // namespace
 
-std::vector<TarMember> ListTar(const InputFile& file) {
+std::vector<TarMember> ListTar(const InputFile& file, const Warn& warn) {
   const std::unique_ptr<archive, int (*)(archive*)> reader(archive_read_new(), archive_read_free);
   archive* tar = reader.get();
   archive_read_support_format_tar(tar);
@@ -52,7 +73,7 @@ std::vector<TarMember> ListTar(const InputFile& file) {
         name, static_cast<uint64_t>(archive_filter_bytes(tar, 0)),
         static_cast<uint64_t>(archive_entry_size(entry)),
         archive_entry_filetype(entry) == AE_IFREG && archive_entry_sparse_count(entry) == 0};
-    CheckGap(end, member.offset);
+    CheckGap(end, member.offset, 8 * kBlock, warn);
     if (!member.readable) archive_read_data_skip(tar);
     end = member.readable ? member.offset + (member.bytes + kBlock - 1) / kBlock * kBlock
                           : archive_filter_bytes(tar, 0);
@@ -67,7 +88,7 @@ std::vector<TarMember> ListTar(const InputFile& file) {
   }
   if (end + kBlock > file.size())
     Fail("it is truncated, or still being written: it has no end mark");
-  CheckGap(end, file.size());
+  CheckGap(end, file.size(), 0, warn);
   return members;
 }
 

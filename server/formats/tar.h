@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@ struct TarMember {
 };
 
 // Lists every member except folders. Throws if the archive is compressed, damaged or truncated.
-std::vector<TarMember> ListTar(const InputFile& file);
+std::vector<TarMember> ListTar(const InputFile& file,
+                               const std::function<void(const std::string&)>& warn);
 
 }  // namespace seedfeed

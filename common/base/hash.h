@@ -25,6 +25,8 @@ class Hash {
 
   uint64_t value() const { return value_; }
   std::string hex() const { return fmt::format("{:016x}", value_); }
+  // Returns the last four of those digits, which are enough to choose a message.
+  std::string short_hex() const { return fmt::format("{:04x}", value_ & 0xFFFF); }
 
  private:
   uint64_t value_ = 0;

@@ -53,7 +53,9 @@ void Progress::CheckNotWithinRestoredEpoch(std::string_view what) const {
 }
 
 void Progress::Refit(proto::State identity, std::optional<uint64_t> length, bool several_ranks) {
-  if (identity.SerializeAsString() != newest_fit_.identity->SerializeAsString()) {
+  proto::State before = *newest_fit_.identity;
+  before.set_transform(identity.transform());  // Another transform leaves the order as it is.
+  if (identity.SerializeAsString() != before.SerializeAsString()) {
     CheckNotWithinRestoredEpoch("the dataset or the sampler");
   }
   newest_fit_ = {std::make_shared<proto::State>(std::move(identity)), length};

@@ -1,10 +1,14 @@
 #include "common/stream/state.h"
 
+#include <fmt/format.h>
+
 #include "common/base/fail.h"
 #include "common/base/hash.h"
 #include "common/base/job.h"
 #include "common/base/json.h"
+#include "common/base/text.h"
 #include "common/stream/random.h"
+#include "common/stream/summary.h"
 
 namespace seedfeed {
 namespace {
@@ -12,7 +16,7 @@ namespace {
 constexpr std::string_view kDamaged = "cannot resume: the state is damaged or not Seedfeed's";
 
 std::string DescribeSampler(const proto::State& state) {
-  if (state.has_weighted()) return fmt::format("weighted ({})", state.weighted().fingerprint());
+  if (state.has_weighted()) return "weighted";
   if (state.has_custom()) {
     return fmt::format("{} with world size {}", state.custom().name(), state.custom().world_size());
   }
@@ -48,15 +52,39 @@ void UnpackDetails(proto::State& state) {
   }
 }
 
-// Returns the field `dataset` as a user sees it in a stored state.
-std::string StoredDataset(proto::State state) {
-  if (state.has_details()) PackDetails(state);
-  return state.dataset();
+// Says how the dataset has changed, as the end of a message.
+std::string DescribeDataChange(const proto::State& saved, const proto::State& identity) {
+  const proto::DataSummary& now = identity.details().data();
+  if (!saved.details().has_data() && now.has_kind()) {
+    return ": a file's name, size or label, a Mix's weights or a Subset may have changed, but the "
+           "checkpoint does not record which";
+  }
+  const std::vector<std::string> found = Differences(saved.details().data(), now);
+  return found.empty() ? "" : fmt::format(": {}", fmt::join(found, "; "));
+}
+
+// Returns a warning, or an empty string.
+std::string CheckWeights(const proto::State& saved, const proto::State& identity,
+                         bool between_epochs) {
+  if (saved.weighted().fingerprint() == identity.weighted().fingerprint()) return {};
+  if (between_epochs) {
+    return "the sampler's weights have changed since the checkpoint; the next epoch uses the new "
+           "ones";
+  }
+  std::vector<std::string> found;
+  if (saved.details().has_weights())
+    found = Differences(saved.details().weights(), identity.details().weights());
+  if (found.empty()) found.emplace_back("its weights, num_samples or replacement differ");
+  Fail(
+      "cannot resume: the weighted sampler has changed since the checkpoint: {}; first give the "
+      "sampler the weights that it had when that epoch began",
+      fmt::join(found, "; "));
 }
 
 }  // namespace
 
-proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view dataset) {
+proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view dataset,
+                      const proto::DataSummary* summary) {
   proto::State identity;
   identity.set_stream_version(kStreamVersion);
   identity.set_samples(samples);
@@ -65,6 +93,15 @@ proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view 
   if (!job.subset().empty())
     hash.Bytes(job.subset().data(), job.subset().size() * sizeof(uint64_t));
   identity.set_dataset(hash.hex());
+  if (summary != nullptr) {
+    proto::DataSummary& data = *identity.mutable_details()->mutable_data() = *summary;
+    if (!job.subset().empty()) {
+      data.set_subset(
+          Hash().Bytes(job.subset().data(), job.subset().size() * sizeof(uint64_t)).short_hex());
+    }
+  } else if (!dataset.empty()) {
+    identity.mutable_details()->mutable_data()->set_settings(OneLine(dataset.substr(0, 200)));
+  }
   identity.set_transform(TransformFingerprint(job.source()));
   if (job.sampler().has_weighted()) {
     const proto::Sampler::Weighted& spec = job.sampler().weighted();
@@ -74,6 +111,7 @@ proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view 
             .Number(spec.num_samples())
             .Number(spec.replacement() ? 1 : 0)
             .hex());
+    *identity.mutable_details()->mutable_weights() = SummarizeWeights(spec);
   } else if (job.sampler().has_shuffle()) {
     identity.mutable_shuffle();
   } else {
@@ -111,31 +149,26 @@ proto::State ParseState(std::string_view json) {
 std::string CheckResumable(const proto::State& saved, const proto::State& identity,
                            bool between_epochs) {
   if (saved.samples() != identity.samples()) {
-    Fail("cannot resume: the checkpoint is for {} samples, this dataset has {}", saved.samples(),
-         identity.samples());
+    Fail("cannot resume: the checkpoint is for {} samples, this dataset has {}{}", saved.samples(),
+         identity.samples(), saved.details().has_data() ? DescribeDataChange(saved, identity) : "");
   }
-  if (saved.dataset() != identity.dataset()) {
-    Fail("cannot resume: the checkpoint is for the dataset with fingerprint {}, this one has {}",
-         StoredDataset(saved), identity.dataset());
+  if (saved.dataset() != identity.dataset() ||
+      ContentsDiffer(saved.details().data(), identity.details().data())) {
+    Fail("cannot resume: the dataset does not match the checkpoint's fingerprint{}",
+         DescribeDataChange(saved, identity));
   }
   // A state of release 0.1 loses the name of a plain order in torch.distributed.checkpoint.
   const bool unnamed = saved.sampler_case() == proto::State::SAMPLER_NOT_SET;
   if (unnamed && !HasPlainOrder(identity)) Fail("{}: it has no sampler", kDamaged);
   if (!unnamed && DescribeSampler(saved) != DescribeSampler(identity)) {
-    const bool weights = saved.has_weighted() && identity.has_weighted();
-    if (weights && between_epochs) {
-      return "the sampler's weights have changed since the checkpoint; the next epoch uses the new "
-             "ones";
-    }
-    Fail("cannot resume: the checkpoint's sampler is {}, this loader's is {}{}",
-         DescribeSampler(saved), DescribeSampler(identity),
-         weights ? "; first give the sampler the weights that it had when that epoch began" : "");
+    Fail("cannot resume: the checkpoint's sampler is {}, this loader's is {}",
+         DescribeSampler(saved), DescribeSampler(identity));
   }
-  if (saved.transform() == identity.transform()) return {};
-  return fmt::format(
-      "the transform has changed since the checkpoint (fingerprint {}, now {}): the order "
-      "continues, but the samples will differ",
-      saved.transform(), identity.transform());
+  std::string warning = CheckWeights(saved, identity, between_epochs);
+  if (!warning.empty() || saved.transform() == identity.transform()) return warning;
+  return "the transform has changed since the checkpoint: the order continues, but the samples "
+         "will "
+         "differ";
 }
 
 }  // namespace seedfeed

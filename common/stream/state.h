@@ -10,8 +10,9 @@
 namespace seedfeed {
 
 // Returns the fields of a state that say which data and order it belongs to. `dataset` is the
-// dataset's fingerprint.
-proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view dataset);
+// dataset's fingerprint, and `summary` is null unless it is a native source.
+proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view dataset,
+                      const proto::DataSummary* summary = nullptr);
 
 std::string FormatState(proto::State state, bool indented = false);
 

@@ -101,7 +101,7 @@ TEST(Progress, AForeignStateIsRefusedWithBothValuesAndChangesNothing) {
   const std::string state = StateAt(1, 2);
   EXPECT_ERROR(MakeProgress("{}", 11).Restore(state), "for 10 samples, this dataset has 11");
   EXPECT_ERROR(MakeProgress("{}", 10, "e").Restore(state),
-               "fingerprint [0-9a-f]{16}.*, this one has [0-9a-f]{16}");
+               R"(its fingerprint\(\) was \(d\) and is \(e\)$)");
   EXPECT_ERROR(MakeProgress(R"({"seed": 6})").Restore(state), "seed 5.*seed 6");
   EXPECT_ERROR(MakeProgress(R"({"sampler": {"shuffle": {}}})").Restore(state),
                "sequential.*shuffled");

@@ -19,10 +19,23 @@ std::optional<int64_t> Labels::Find(std::string_view text) const {
   return found != ids_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-int64_t Labels::Add(std::string_view text) {
-  if (const std::optional<int64_t> id = Find(text)) return *id;
-  if (given_) Fail("the label '{}' is not in classes", text);
-  return ids_.emplace(text, ids_.size()).first->second;
+int64_t Labels::Add(std::string_view text, uint64_t place) {
+  std::optional<int64_t> id = Find(text);
+  if (given_) {
+    if (!id) Fail("the label '{}' is not in classes", text);
+    return *id;
+  }
+  if (!id) {
+    const auto added = ids_.emplace(text, ids_.size()).first;
+    seen_.push_back({added->first, place});
+    id = added->second;
+  }
+  ++seen_[*id].rows;
+  return *id;
+}
+
+std::optional<LabelDoubt> Labels::Doubt(const std::vector<int64_t>& numbers) const {
+  return FindLabelDoubt(seen_, numbers);
 }
 
 std::vector<int64_t> Labels::Finish(proto::Catalog& catalog, Hash& hash) const {

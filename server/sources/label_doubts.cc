@@ -1,0 +1,111 @@
+#include "server/sources/label_doubts.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <unordered_set>
+#include <vector>
+
+#include "common/base/text.h"
+
+namespace seedfeed {
+namespace {
+
+enum class Look { kInteger, kOddInteger, kFraction, kList, kJson, kMissing, kName };
+
+template <typename Number>
+std::optional<Number> ParseNumber(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  if (text.find_first_of("0123456789") == std::string_view::npos) return std::nullopt;
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
+}
+
+// Returns whether the text is two or more items, each of which is a number or is itself a label.
+bool IsList(std::string_view text, const std::unordered_set<std::string_view>& labels) {
+  constexpr std::string_view kSeparators = " \t\r\n,;|()";
+  int items = 0;
+  for (size_t at = 0; (at = text.find_first_not_of(kSeparators, at)) != text.npos; ++items) {
+    const std::string_view item = text.substr(at, text.find_first_of(kSeparators, at) - at);
+    if (!ParseNumber<double>(item) && !labels.contains(item)) return false;
+    at += item.size();
+  }
+  return items > 1;
+}
+
+Look LookOf(std::string_view text, const std::unordered_set<std::string_view>& labels) {
+  if (const std::optional<int64_t> number = ParseNumber<int64_t>(text)) {
+    return std::to_string(*number) == text ? Look::kInteger : Look::kOddInteger;
+  }
+  if (ParseNumber<double>(text)) return Look::kFraction;
+  if (IsList(text, labels)) return Look::kList;
+  if ((text.starts_with('{') && text.ends_with('}')) ||
+      (text.starts_with('[') && text.ends_with(']'))) {
+    return Look::kJson;
+  }
+  constexpr auto kMarks = std::to_array<std::string_view>(
+      {"nan", "n/a", "#n/a", "na", "<na>", "null", "none", "nil", "?", "-"});
+  return std::ranges::count(kMarks, LowerCase(text)) > 0 ? Look::kMissing : Look::kName;
+}
+
+const char* Resemblance(Look look) {
+  switch (look) {
+    case Look::kFraction:
+      return "looks like a number to predict";
+    case Look::kList:
+      return "looks like a list";
+    case Look::kJson:
+      return "looks like JSON";
+    default:
+      return "is not a plainly written integer";
+  }
+}
+
+}  // namespace
+
+std::optional<LabelDoubt> FindLabelDoubt(std::span<const SeenLabel> labels,
+                                         std::span<const int64_t> numbers) {
+  std::optional<size_t> moved;  // The first integer that did not keep its value.
+  bool all_kept = true;
+  for (size_t i = 0; i < labels.size(); ++i) {
+    const std::optional<int64_t> value = ParseNumber<int64_t>(labels[i].text);
+    all_kept = all_kept && value == numbers[i];
+    if (value && value != numbers[i] && !moved) moved = i;
+  }
+  if (all_kept) return std::nullopt;
+
+  std::unordered_set<std::string_view> texts;
+  for (const SeenLabel& label : labels) texts.insert(label.text);
+  std::vector<Look> looks;
+  // These count the rows and the distinct labels that are data, less those that are names.
+  int64_t row_balance = 0;
+  int64_t label_balance = 0;
+  for (const SeenLabel& label : labels) {
+    const Look look = looks.emplace_back(LookOf(label.text, texts));
+    const int sign = look == Look::kMissing ? 0 : look == Look::kName ? -1 : 1;
+    row_balance += sign * static_cast<int64_t>(label.rows);
+    label_balance += sign;
+  }
+  if (row_balance <= 0 && label_balance <= 0) return std::nullopt;
+
+  // Among integers the odd one out is to blame. Among names it is the first that is not one.
+  const bool has_integers = std::ranges::count(looks, Look::kInteger) > 0;
+  const auto blamed = std::ranges::find_if(looks, [&](Look look) {
+    return has_integers ? look != Look::kInteger : look < Look::kMissing;
+  });
+  if (blamed == looks.end()) return std::nullopt;
+  const SeenLabel& label = labels[blamed - looks.begin()];
+  const size_t shown = moved.value_or(blamed - looks.begin());
+  return LabelDoubt{
+      label.first_place,
+      fmt::format(
+          "the label '{:.60}' {}, and all {} distinct labels are taken as class names and "
+          "numbered in the order of their bytes, so '{:.60}' becomes {}; write every label "
+          "as a plain integer, or give classes to choose the numbers, or read other targets "
+          "with a Python dataset",
+          label.text, Resemblance(*blamed), labels.size(), labels[shown].text, numbers[shown])};
+}
+
+}  // namespace seedfeed

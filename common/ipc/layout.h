@@ -119,7 +119,10 @@ struct TaskRecord {
   uint32_t batch_rows;
   uint32_t valid_rows;
   Sharing sharing;
-  uint16_t has_objects;  // This is copied from the request.
+  uint8_t has_objects;  // This is copied from the request.
+  // It is 1 if one of a native task's samples has been reported as bad, so that the user may have
+  // mended its file.
+  uint8_t may_be_mended;
   uint64_t cache_slot;
   Sample first;   // The batch's first sample, for MixUp and CutMix.
   Sample before;  // The sample in the row before `first_row`. Row 0 comes after the last row.
@@ -130,7 +133,9 @@ enum class Outcome : uint32_t { kOk, kFailed, kCancelled };
 // The record is followed by the text of the error, if there is one.
 struct DoneRecord {
   uint64_t task;
-  uint64_t bytes;  // The number of bytes that the batch takes in its slot.
+  // The number of bytes that the batch takes in its slot. If the task failed on a bad sample, it is
+  // that sample's index plus 1.
+  uint64_t bytes;
   TaskStats stats;
   Outcome outcome;
   uint32_t raised;  // Not 0 if the slot holds a Python exception in place of a batch.

@@ -1,6 +1,5 @@
 #include "common/ipc/worker_link.h"
 
-#include <algorithm>
 #include <fstream>
 
 #include "common/base/fail.h"

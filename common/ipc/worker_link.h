@@ -67,7 +67,9 @@ class WorkerLink {
   Trace& trace() { return trace_; }
   // `raised` says that the slot holds a Python exception.
   void Succeed(uint64_t bytes, bool raised = false) { Finish(Outcome::kOk, bytes, {}, raised); }
-  void Fail(std::string_view error) { Finish(Outcome::kFailed, 0, error, false); }
+  void Fail(std::string_view error, std::optional<uint64_t> bad_sample = {}) {
+    Finish(Outcome::kFailed, bad_sample ? *bad_sample + 1 : 0, error, false);
+  }
 
  private:
   void ReadSocket();

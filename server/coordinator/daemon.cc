@@ -10,6 +10,7 @@
 #include <random>
 
 #include "common/base/fail.h"
+#include "common/base/job.h"
 #include "common/base/limits.h"
 #include "common/base/machine.h"
 #include "common/base/text.h"
@@ -95,7 +96,7 @@ class Core {
     proto::Status status;
     status.set_release(SEEDFEED_VERSION);
     status.set_daemon_pid(getpid());
-    status.set_socket(socket_);
+    status.set_socket(ValidUtf8(socket_));
     for (const pid_t pid : pool_.pids()) status.add_worker_pids(pid);
     status.set_worker_restarts(pool_.restarts());
     std::optional<ImageCache> cache;
@@ -128,7 +129,7 @@ class Core {
 };
 
 void RunShared(const std::filesystem::path& socket, const DaemonOptions& options) {
-  Core core(options, std::filesystem::absolute(socket));
+  Core core(options, Absolute(socket));
   const auto stopping = core.loop().OnSignal({SIGTERM, SIGINT}, [&] { core.loop().Stop(); });
   Listener listener(socket);
   const auto accepting = core.Accept(listener, false);

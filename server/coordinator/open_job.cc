@@ -37,7 +37,9 @@ OpenJob::OpenJob(DaemonResources& resources, WorkerPool& pool, const proto::Open
       dataset_(NativeDataset(open, segments_, pool)),
       budget_(open.job(), BatchBytes(dataset_, open.job()), pool.size(), resources.prefetch_bytes),
       channel_(budget_.slots(), budget_.slot_bytes(), open.job().batch_size()) {
-  open_.mutable_catalog()->clear_classes();  // open_ is sent to each worker, which needs no names.
+  // open_ is sent to each worker, which needs no text.
+  open_.mutable_catalog()->clear_classes();
+  open_.mutable_catalog()->clear_warnings();
   if (dataset_) sharing_.emplace(resources.batch_caches, open_, budget_.slot_bytes());
   listening_ = resources.loop.OnReadable(channel_.doorbell(), [this] { ReadRequests(); });
   const std::chrono::duration<double> timeout(open.job().timeout());
@@ -131,6 +133,8 @@ std::shared_ptr<void> OpenJob::FillTask(BatchId id, TaskRecord& record,
   record.before = batch.samples[(record.first_row + record.batch_rows - 1) % record.batch_rows];
   const auto first = batch.samples.begin() + record.first_row;
   samples.assign(first, first + record.rows);
+  const auto was_bad = [this](const Sample& it) { return bad_samples_.contains(it.index); };
+  record.may_be_mended = was_bad(record.before) || std::ranges::any_of(samples, was_bad) ? 1 : 0;
   read_ahead_.Take(record.rows, samples);
   return batch.claim.entry;
 }
@@ -167,6 +171,7 @@ void OpenJob::Deliver(BatchId id, const Scheduler::Result& result) {
   const auto done = batches_.extract(id);
   const Batch& batch = done.mapped();
   if (result.outcome == Outcome::kFailed || result.raised) ++stats_.failed_batches;
+  if (result.outcome == Outcome::kFailed && result.bytes > 0) bad_samples_.insert(result.bytes - 1);
   // A Python job reserves no memory ahead, so its use is estimated from its latest batch.
   if (!dataset_ && result.outcome == Outcome::kOk) {
     stats_.prefetch_bytes = result.bytes * budget_.prefetch();

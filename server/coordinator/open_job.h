@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "common/stream/plan.h"
 #include "server/coordinator/batch_sharing.h"
@@ -81,6 +82,7 @@ class OpenJob : public WorkerPool::JobDelegate {
   std::optional<BatchSharing> sharing_;  // Unset for a Python job.
   ReadAhead read_ahead_;
   std::map<BatchId, Batch> batches_;
+  std::set<uint64_t> bad_samples_;  // The indices that have failed a batch.
   EventLoop::Subscription listening_;
   JobId id_ = 0;
 };

@@ -1,5 +1,7 @@
 // The source Arrays: .npy files with equal numbers of rows, one file for each field. The files are
 // mapped and not read, because a row of an array in Fortran order is spread over the whole file.
+#include <fmt/format.h>
+
 #include <set>
 
 #include "common/base/fail.h"
@@ -13,22 +15,22 @@ namespace seedfeed {
 namespace {
 
 struct ArrayFile {
-  uint64_t bytes;
+  FileVersion version;
   uint64_t offset;
   uint32_t big_endian;
   uint32_t fortran_order;
 };
 
-// Reads the rows of one array. It maps the file at its first use.
+// Reads the rows of one array.
 class ArrayReader {
  public:
-  ArrayReader(std::string_view path, const ArrayFile& file, FieldSpec field, uint64_t rows)
-      : path_(path), file_(file), field_(std::move(field)), rows_(rows) {}
+  ArrayReader(std::string_view path, const ArrayFile& file, FieldSpec field, uint64_t rows,
+              OpenFiles& open)
+      : path_(path), file_(file), field_(std::move(field)), rows_(rows), open_(open) {}
 
-  void Copy(uint64_t row, uint64_t task, std::byte* out) {
+  void Copy(uint64_t row, std::byte* out) {
     if (row >= rows_) FailDamagedIndex();
-    Open(task);
-    const std::byte* values = mapping_.data() + file_.offset;
+    const std::byte* values = open_.Map(path_, file_.version).data() + file_.offset;
     if (file_.fortran_order == 0) {
       std::memcpy(out, values + row * field_.row_bytes, field_.row_bytes);
     } else if (field_.row_bytes > 0) {
@@ -38,21 +40,13 @@ class ArrayReader {
     if (file_.big_endian != 0) SwapBytes(out, field_.row_bytes, field_.dtype);
   }
 
-  void WillNeed(uint64_t row, uint64_t task) {
+  void WillNeed(uint64_t row) {
     if (file_.fortran_order != 0 || field_.row_bytes == 0) return;
-    Open(task).WillNeed(file_.offset + row * field_.row_bytes, field_.row_bytes);
+    open_.Open(path_, file_.version)
+        .WillNeed(file_.offset + row * field_.row_bytes, field_.row_bytes);
   }
 
  private:
-  const InputFile& Open(uint64_t task) {
-    Within(path_, [&] {
-      if (!input_) input_.emplace(path_.c_str());
-      input_->CheckUnchanged(file_.bytes, task);
-      if (mapping_.size() == 0) mapping_ = Mapping(input_->fd(), Mapping::kRead);
-    });
-    return *input_;
-  }
-
   // Copies one row of an array in Fortran order to `out`, in C order. Returns the end of the copy.
   std::byte* Gather(const std::byte* in, size_t axis, uint64_t stride, std::byte* out) const {
     if (axis == field_.shape.size()) return std::copy_n(in, SizeOf(field_.dtype), out);
@@ -62,12 +56,11 @@ class ArrayReader {
     return out;
   }
 
-  std::string path_;
-  ArrayFile file_;
+  std::string_view path_;
+  const ArrayFile& file_;
   FieldSpec field_;
   uint64_t rows_;
-  std::optional<InputFile> input_;
-  Mapping mapping_;
+  OpenFiles& open_;
 };
 
 class LoadedImage : public LazyImage {
@@ -88,8 +81,8 @@ class ArraySource : public Source {
     for (size_t place = 0; place < stored_.fields().size(); ++place) {
       const FieldSpec& field = stored_.fields()[place];
       const ArrayFile& file = files_[place];
-      if (file.offset > file.bytes || rows_ == 0 ||
-          field.row_bytes > (file.bytes - file.offset) / rows_) {
+      if (file.offset > file.version.bytes || rows_ == 0 ||
+          field.row_bytes > (file.version.bytes - file.offset) / rows_) {
         FailDamagedIndex();
       }
       if (field.name != "image" || spec.transform().empty()) continue;
@@ -115,17 +108,18 @@ class ArraySource : public Source {
     return fmt::format("row {} of {}", item, files_.Text(0));
   }
 
-  std::unique_ptr<SourceReader> MakeReader() const override {
-    return std::make_unique<Reader>(*this);
+  std::unique_ptr<SourceReader> MakeReader(OpenFiles& files) const override {
+    return std::make_unique<Reader>(*this, files);
   }
 
  private:
   class Reader : public SourceReader {
    public:
-    explicit Reader(const ArraySource& source) : source_(source) {
+    Reader(const ArraySource& source, OpenFiles& files) : source_(source) {
       for (const FieldSpec& field : source.stored_.fields()) {
         const size_t place = arrays_.size();
-        arrays_.emplace_back(source.files_.Text(place), source.files_[place], field, source.rows_);
+        arrays_.emplace_back(source.files_.Text(place), source.files_[place], field, source.rows_,
+                             files);
       }
     }
 
@@ -137,7 +131,7 @@ class ArraySource : public Source {
         image = Image::Make(source_.size_, pipeline->output().channels, workspace.arena);
       }
       for (size_t i = 0; i < arrays_.size(); ++i) {
-        arrays_[i].Copy(item, workspace.task,
+        arrays_[i].Copy(item,
                         i == source_.image_ ? reinterpret_cast<std::byte*>(image.data) : out[i]);
       }
       workspace.trace.Lap(kReadStage);
@@ -146,8 +140,8 @@ class ArraySource : public Source {
       pipeline->Run(loaded, key, workspace.arena, workspace.trace, out[source_.image_]);
     }
 
-    void WillNeed(uint64_t item, const Workspace& workspace) override {
-      for (ArrayReader& array : arrays_) array.WillNeed(item, workspace.task);
+    void WillNeed(uint64_t item, const Workspace& /*workspace*/) override {
+      for (ArrayReader& array : arrays_) array.WillNeed(item);
     }
 
    private:
@@ -172,11 +166,14 @@ proto::Catalog ScanArrays(const proto::Source& spec, Scanner& scanner) {
   Table<ArrayFile>::Builder files;
   std::set<std::string> names{""};
   Hash hash;
+  Summarizer summary{.files = static_cast<uint64_t>(arrays.size())};
+  std::vector<std::string> described;
   for (const proto::Arrays::Array& array : arrays) {
     Within(array.path(), [&] {
       if (!names.insert(array.name()).second) Fail("it needs a name that no other array has");
       const InputFile file(array.path().c_str());
       scanner.Saw(file.status());
+      const FileVersion version = FileVersion::Of(file, summary.files);
       const NpyHeader header = ParseNpy(file.Head(kMaxNpyHeader), file.size());
       if (header.shape.empty() || header.shape[0] == 0) Fail("it has no rows");
       const uint64_t rows = header.shape[0];
@@ -186,13 +183,18 @@ proto::Catalog ScanArrays(const proto::Source& spec, Scanner& scanner) {
       catalog.set_samples(rows);
       *catalog.add_fields() =
           MakeField(array.name(), header.dtype, {header.shape.begin() + 1, header.shape.end()});
-      files.Add({file.size(), header.offset, header.big_endian, header.fortran_order},
-                array.path());
+      files.Add({version, header.offset, header.big_endian, header.fortran_order}, array.path());
       hash.Text(array.name()).Text(FileName(array.path())).Text(NameOf(header.dtype));
       for (const int64_t extent : header.shape) hash.Number(extent);
+      summary.names.Text(FileName(array.path()));
+      summary.sizes.Number(file.size());
+      summary.contents->Number(version.sample);
+      described.push_back(fmt::format("{} {}[{}]", array.name(), NameOf(header.dtype),
+                                      fmt::join(header.shape, ", ")));
     });
   }
   catalog.set_fingerprint(hash.hex());
+  summary.Write("Arrays", fmt::format("{}", fmt::join(described, ", ")), catalog);
   scanner.index.Add(std::move(files));
   return catalog;
 }

@@ -31,9 +31,14 @@ bool HasImageExtension(std::string_view name) {
 
 class Walker {
  public:
+  struct File {
+    std::string name;
+    uint64_t bytes;
+    ImageVersion version;
+  };
   struct Listing {
     std::vector<std::string> folders;
-    std::vector<std::pair<std::string, uint64_t>> images;  // Each image's name and size.
+    std::vector<File> images;
   };
 
   Walker(std::string root, Scanner& scanner) : root_(std::move(root)), scanner_(scanner) {}
@@ -64,14 +69,15 @@ class Walker {
       if (S_ISDIR(status.st_mode)) {
         listing.folders.emplace_back(name);
       } else if (image) {
-        listing.images.emplace_back(name, status.st_size);
+        listing.images.push_back(
+            {std::string(name), static_cast<uint64_t>(status.st_size), ImageVersion(status)});
         scanner_.Saw(status);
         scanner_.found();
       }
     }
     if (errno != 0) FailErrno("cannot list the folder {}", path);
     std::ranges::sort(listing.folders);
-    std::ranges::sort(listing.images);
+    std::ranges::sort(listing.images, {}, &File::name);
     return listing;
   }
 
@@ -110,16 +116,19 @@ proto::Catalog ScanImageFolder(const proto::Source& source, Scanner& scanner) {
   ImageFiles::Builder index;
   FirstImage first(source);
   Hash hash;
+  Summarizer summary{.labels = Hash()};
   for (const std::string& name : top.folders) {
     std::map<std::string, Walker::Listing> listings;
     walker.Walk(name, listings);
     const uint64_t before = index.size();
     const std::optional<int64_t> label = labels.Find(name);
     for (const auto& [folder, listing] : listings) {
-      for (const auto& [file, bytes] : listing.images) {
+      for (const auto& [file, bytes, version] : listing.images) {
         if (!label) Fail("{}/{} has images but is not in classes", spec.root(), name);
         const std::string path = fmt::format("{}/{}", folder, file);
-        index.Add(*label, path);
+        index.Add({*label, version}, path);
+        summary.names.Text(path);
+        summary.sizes.Number(bytes);
         hash.Text(path).Number(bytes).Number(*label);
         first.Offer(spec.root() + "/" + path);
       }
@@ -133,7 +142,7 @@ proto::Catalog ScanImageFolder(const proto::Source& source, Scanner& scanner) {
   catalog.set_samples(index.size());
   catalog.set_fingerprint(hash.hex());
   first.Describe(true, catalog);
-  scanner.index.Add(std::move(index));
+  FinishImageFiles("ImageFolder", spec.root(), std::move(index), summary, catalog, scanner);
   return catalog;
 }
 

@@ -38,7 +38,7 @@ char DelimiterOf(std::string_view text, const std::string& column) {
   std::pair<size_t, char> best{0, ','};
   for (const char delimiter : {',', '\t', ';'}) {
     try {
-      ReadCsv(text, delimiter, [&](Cells header) {
+      ReadCsv(text, delimiter, [&](Cells header, uint64_t /*line*/) {
         const size_t merit = ColumnsNamed(header, column).empty() ? header.size() : SIZE_MAX;
         if (merit > best.first) best = {merit, delimiter};
         return false;
@@ -79,19 +79,24 @@ class ManifestScan {
     std::string text = DecodeText(InputFile(spec_.csv().c_str()).Head(UINT64_MAX));
     // A first line such as "sep=;" tells Excel the delimiter, and is skipped.
     if (text.starts_with("sep=")) text.erase(0, text.find_first_of("\r\n"));
-    ReadCsv(text, DelimiterOf(text, spec_.path()), [this](Cells cells) {
-      header_.empty() ? ReadHeader(cells) : ReadRow(cells);
+    ReadCsv(text, DelimiterOf(text, spec_.path()), [this](Cells cells, uint64_t line) {
+      header_.empty() ? ReadHeader(cells) : ReadRow(cells, line);
       return true;
     });
     if (files_.size() == 0) Fail("it lists no images");
     if (!any_exists_) Fail("none of its files exists, such as {}; is root right?", missing_);
     proto::Catalog catalog;
     const std::vector<int64_t> numbers = labels_.Finish(catalog, hash_);
-    for (uint64_t i = 0; label_ && i < files_.size(); ++i) files_[i] = numbers[files_[i]];
+    if (const std::optional<LabelDoubt> doubt = labels_.Doubt(numbers)) {
+      scanner_.warnings.push_back(
+          fmt::format("{}: line {}: {}", spec_.csv(), doubt->place, doubt->text));
+    }
+    for (uint64_t i = 0; label_ && i < files_.size(); ++i)
+      files_[i].label = numbers[files_[i].label];
     catalog.set_samples(files_.size());
     catalog.set_fingerprint(hash_.hex());
     first_.Describe(label_.has_value(), catalog);
-    scanner_.index.Add(std::move(files_));
+    FinishImageFiles("ImageList", root_, std::move(files_), summary_, catalog, scanner_);
     return catalog;
   }
 
@@ -99,10 +104,12 @@ class ManifestScan {
   void ReadHeader(Cells header) {
     header_.assign(header.begin(), header.end());
     path_ = Column(header, "path", spec_.path());
-    if (!spec_.label().empty()) label_ = Column(header, "label", spec_.label());
+    if (spec_.label().empty()) return;
+    label_ = Column(header, "label", spec_.label());
+    summary_.labels.emplace();
   }
 
-  void ReadRow(Cells cells) {
+  void ReadRow(Cells cells, uint64_t line) {
     if (std::ranges::equal(cells, header_)) Fail("it repeats the header");
     if (cells.size() != header_.size()) {
       Fail("it has {} cells, and the header has {}", cells.size(), header_.size());
@@ -126,7 +133,10 @@ class ManifestScan {
     } else if (missing_.empty()) {
       missing_ = full;
     }
-    files_.Add(label_ ? labels_.Add(label) : 0, path);
+    files_.Add({label_ ? labels_.Add(label, line) : 0, ImageVersion(status)}, path);
+    summary_.names.Text(path);
+    summary_.sizes.Number(status.st_size);
+    if (label_) summary_.labels->Text(label);
     hash_.Text(path).Number(status.st_size).Text(label);
     scanner_.Saw(status);
     scanner_.found();
@@ -142,6 +152,7 @@ class ManifestScan {
   FirstImage first_;
   ImageFiles::Builder files_;
   Hash hash_;
+  Summarizer summary_;
   bool any_exists_ = false;
   std::string missing_;
 };

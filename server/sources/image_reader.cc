@@ -23,7 +23,8 @@ class CachedImage : public LazyImage {
 
 }  // namespace
 
-ImageReader::ImageReader(const ImageSource& source, bool exif) : source_(source), exif_(exif) {
+ImageReader::ImageReader(const ImageSource& source, bool exif, OpenFiles& files)
+    : source_(source), exif_(exif), files_(files) {
   path_.reserve(PATH_MAX);
 }
 
@@ -38,15 +39,15 @@ std::optional<Image> ImageReader::DecodeIfUndamaged() {
 
 std::optional<Image> ImageReader::FetchWhole(const ImageSource::Stored& stored,
                                              Workspace& workspace) {
-  auto& [trace, cache, task, arena] = workspace;
+  auto& [trace, cache, may_be_mended, arena] = workspace;
   std::optional<ImageCache::ImageId> id;
   if (cache != nullptr) {
-    const std::optional<Image> found = cache->Find(id.emplace(stored.file, stored.offset, exif_));
+    const std::optional<Image> found = cache->Find(id.emplace(stored.file(), stored.offset, exif_));
     ++(found ? trace.stats.cache_hits : trace.stats.cache_misses);
     trace.Lap(kReadStage);
     if (found) return found;
   }
-  const Bytes bytes = stored.file.Read(stored.offset, stored.bytes, arena);
+  const Bytes bytes = stored.file().Read(stored.offset, stored.bytes, arena);
   trace.Lap(kReadStage);
   decoder_.Open(bytes, exif_, arena);
   if (!id || !id->settled || !cache->HasRoom(decoder_.size())) return std::nullopt;
@@ -62,19 +63,23 @@ std::optional<Image> ImageReader::FetchWhole(const ImageSource::Stored& stored,
 
 void ImageReader::Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
                        Workspace& workspace) {
-  const ImageSource::Stored stored = source_.Find(item, path_);
+  ImageSource::Stored stored = source_.Find(item, path_, files_);
   const std::optional<Image> whole = FetchWhole(stored, workspace);
   workspace.trace.Lap(kDecodeStage);
   CachedImage cached(whole.value_or(Image()), workspace.arena);
   LazyImage& image = whole ? static_cast<LazyImage&>(cached) : decoder_;
   source_.pipeline()->Run(image, key, workspace.arena, workspace.trace, out[0]);
   if (out.size() > 1) std::memcpy(out[1], &stored.label, sizeof stored.label);
+  if (!stored.own || workspace.may_be_mended) return;
+  // This comes last, so that a file which has been damaged since the scan is a bad sample.
+  stored.own->Refresh();
+  stored.version->Check(stored.own->status());
 }
 
 void ImageReader::WillNeed(uint64_t item, const Workspace& workspace) {
-  const ImageSource::Stored stored = source_.Find(item, path_);
-  if (workspace.cache == nullptr || !workspace.cache->Find({stored.file, stored.offset, exif_})) {
-    stored.file.WillNeed(stored.offset, stored.bytes);
+  const ImageSource::Stored stored = source_.Find(item, path_, files_);
+  if (workspace.cache == nullptr || !workspace.cache->Find({stored.file(), stored.offset, exif_})) {
+    stored.file().WillNeed(stored.offset, stored.bytes);
   }
 }
 

@@ -9,7 +9,7 @@ namespace seedfeed {
 // the source's pipeline on it.
 class ImageReader : public SourceReader {
  public:
-  ImageReader(const ImageSource& source, bool exif);
+  ImageReader(const ImageSource& source, bool exif, OpenFiles& files);
 
   void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
             Workspace& workspace) override;
@@ -24,6 +24,7 @@ class ImageReader : public SourceReader {
 
   const ImageSource& source_;
   bool exif_;
+  OpenFiles& files_;
   Decoder decoder_;
   std::string path_;
 };

@@ -4,6 +4,7 @@
 #include "common/base/job.h"
 #include "server/codecs/decoder.h"
 #include "server/sources/image_reader.h"
+#include "server/storage/lost_folder.h"
 
 namespace seedfeed {
 namespace {
@@ -20,7 +21,7 @@ class ImageFileSource : public ImageSource {
  public:
   ImageFileSource(const proto::Source& spec, const proto::Catalog& catalog, std::string root,
                   IndexReader& index)
-      : ImageSource(spec, catalog), root_(std::move(root)), files_(index.Next<int64_t>()) {}
+      : ImageSource(spec, catalog), root_(std::move(root)), files_(index.Next<ImageFile>()) {}
 
   std::string Locate(uint64_t item) const override {
     std::string path;
@@ -30,20 +31,20 @@ class ImageFileSource : public ImageSource {
 
  private:
   void WritePath(uint64_t item, std::string& path) const {
-    path = files_.Text(item);
-    if (!path.starts_with('/')) path.insert(0, "/").insert(0, root_);
+    WriteImagePath(root_, files_.Text(item), path);
   }
 
-  Stored Find(uint64_t item, std::string& path) const override {
+  Stored Find(uint64_t item, std::string& path, OpenFiles& /*files*/) const override {
     WritePath(item, path);
+    const ImageFile& row = files_[item];
     try {
       InputFile file(path.c_str());
       const uint64_t bytes = file.size();
-      return {std::move(file), 0, bytes, files_[item]};
+      return {0, bytes, row.label, nullptr, std::move(file), &row.version};
     } catch (const BadSample&) {
-      // If the root is missing too, the file system has probably been unmounted. That is not a bad
-      // sample, and must not be replaced.
-      if (access(root_.c_str(), F_OK) != 0) FailErrno("cannot open {}", root_);
+      if (access(path.c_str(), F_OK) == 0) throw;
+      CheckFolderOf(item, row.version.existed(), files_.size(),
+                    std::bind_front(&ImageFileSource::WritePath, this));
       throw;
     }
   }
@@ -69,8 +70,8 @@ ImageSource::ImageSource(const proto::Source& spec, const proto::Catalog& catalo
   if (catalog.fields_size() > 1) fields_.Add(MakeField("label", DType::kInt64, {}));
 }
 
-std::unique_ptr<SourceReader> ImageSource::MakeReader() const {
-  return std::make_unique<ImageReader>(*this, exif_);
+std::unique_ptr<SourceReader> ImageSource::MakeReader(OpenFiles& files) const {
+  return std::make_unique<ImageReader>(*this, exif_, files);
 }
 
 FirstImage::FirstImage(const proto::Source& spec) : exif_(UsesExif(spec)) {}
@@ -92,6 +93,23 @@ void FirstImage::Describe(bool labelled, proto::Catalog& catalog) const {
   const Size size = size_.value_or(Size{1, 1});
   *catalog.add_fields() = MakeField("image", DType::kUint8, {3, size.height, size.width});
   if (labelled) *catalog.add_fields() = MakeField("label", DType::kInt64, {});
+}
+
+void WriteImagePath(const std::string& root, std::string_view text, std::string& path) {
+  path = text;
+  if (!path.starts_with('/')) path.insert(0, "/").insert(0, root);
+}
+
+void FinishImageFiles(const char* kind, const std::string& root, ImageFiles::Builder files,
+                      Summarizer& summary, proto::Catalog& catalog, Scanner& scanner) {
+  summary.files = files.size();
+  summary.SampleImages(files.size(), [&](uint64_t item) {
+    Summarizer::Place place;
+    WriteImagePath(root, files.Text(item), place.path);
+    return place;
+  });
+  summary.Write(kind, "", catalog);
+  scanner.index.Add(std::move(files));
 }
 
 std::unique_ptr<Source> OpenImageFiles(const proto::Source& spec, const proto::Catalog& catalog,

@@ -3,7 +3,7 @@
 
 #include "server/ops/pipeline.h"
 #include "server/sources/source.h"
-#include "server/storage/input_file.h"
+#include "server/sources/summary.h"
 
 namespace seedfeed {
 
@@ -15,17 +15,22 @@ class ImageSource : public Source {
  public:
   // An encoded image within an open file.
   struct Stored {
-    InputFile file;
+    const InputFile& file() const { return own ? *own : *shard; }
+
     uint64_t offset;
     uint64_t bytes;
     int64_t label;
+    const InputFile* shard = nullptr;
+    // These two are set instead if the image has a file to itself.
+    std::optional<InputFile> own = {};
+    const ImageVersion* version = nullptr;
   };
 
   const Pipeline* pipeline() const override { return &pipeline_; }
-  std::unique_ptr<SourceReader> MakeReader() const override;
+  std::unique_ptr<SourceReader> MakeReader(OpenFiles& files) const override;
 
   // Opens the file of sample `item`. `path` is scratch space, so that this need not allocate.
-  virtual Stored Find(uint64_t item, std::string& path) const = 0;
+  virtual Stored Find(uint64_t item, std::string& path, OpenFiles& files) const = 0;
 
  protected:
   ImageSource(const proto::Source& spec, const proto::Catalog& catalog);
@@ -52,9 +57,18 @@ class FirstImage {
   std::optional<Size> size_;
 };
 
-// The index of a source that has one file for each image. A row is the image's label, and its text
-// is the path, either absolute or relative to `root`.
-using ImageFiles = Table<int64_t>;
+// The index of a source that has one file for each image. A row's text is the path, either absolute
+// or relative to `root`.
+struct ImageFile {
+  int64_t label;
+  ImageVersion version;
+};
+using ImageFiles = Table<ImageFile>;
+// Sets `path` to the whole path of a row.
+void WriteImagePath(const std::string& root, std::string_view text, std::string& path);
+// Completes the summary, and adds the table to the index.
+void FinishImageFiles(const char* kind, const std::string& root, ImageFiles::Builder files,
+                      Summarizer& summary, proto::Catalog& catalog, Scanner& scanner);
 std::unique_ptr<Source> OpenImageFiles(const proto::Source& spec, const proto::Catalog& catalog,
                                        std::string root, IndexReader& index);
 

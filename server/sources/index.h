@@ -5,7 +5,8 @@
 //
 // The padding is 1 to 8 zero bytes, and ends the table on a multiple of 8.
 //
-// A client brings its index back to a restarted daemon, so a change here raises kLayoutVersion.
+// A client brings its index back to a restarted daemon, so a change here, or to any table's row,
+// raises kIndexVersion. The index of a Mix is those of its sources, end to end.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +18,8 @@
 #include "common/ipc/segment.h"
 
 namespace seedfeed {
+
+inline constexpr uint32_t kIndexVersion = 2;
 
 [[noreturn]] void FailDamagedIndex();
 
@@ -38,6 +41,10 @@ class Table {
     }
     uint64_t size() const { return entries_.size(); }
     Row& operator[](uint64_t item) { return entries_[item].row; }
+    std::string_view Text(uint64_t item) const {
+      const uint64_t begin = item == 0 ? 0 : entries_[item - 1].text_end;
+      return std::string_view(text_).substr(begin, entries_[item].text_end - begin);
+    }
 
    private:
     friend class IndexWriter;

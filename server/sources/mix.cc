@@ -5,23 +5,12 @@
 #include <algorithm>
 
 #include "common/base/fail.h"
-#include "common/base/hash.h"
-#include "common/stream/mix_order.h"
+#include "common/stream/mix_catalog.h"
 #include "server/ops/pipeline.h"
 #include "server/sources/kinds.h"
 
 namespace seedfeed {
 namespace {
-
-const auto& PartsOf(const proto::Source& spec) {
-  const auto& parts = spec.mix().sources();
-  if (parts.empty()) Fail("a Mix needs at least one source");
-  if (!spec.transform().empty()) Fail("a Mix takes no transform; give one to each of its sources");
-  if (std::ranges::any_of(parts, &proto::Source::has_mix)) {
-    Fail("a Mix cannot hold a Mix; list all the sources in one, and multiply the weights");
-  }
-  return parts;
-}
 
 std::string DescribeField(const proto::Field& field) {
   return fmt::format("{}[{}]{}", NameOf(DType{field.dtype()}), fmt::join(field.shape(), ", "),
@@ -35,7 +24,8 @@ std::string_view BlendSpecOf(const Source& source) {
 class MixSource : public Source {
  public:
   MixSource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index) {
-    if (catalog.parts_size() != PartsOf(spec).size()) FailDamagedIndex();
+    CheckMix(spec);
+    if (catalog.parts_size() != spec.mix().sources_size()) FailDamagedIndex();
     uint64_t first = 0;
     for (int i = 0; i < catalog.parts_size(); ++i) {
       proto::Catalog own = catalog.parts(i);
@@ -56,8 +46,8 @@ class MixSource : public Source {
 
   const Pipeline* pipeline() const override { return parts_[0].source->pipeline(); }
 
-  std::unique_ptr<SourceReader> MakeReader() const override {
-    return std::make_unique<Reader>(*this);
+  std::unique_ptr<SourceReader> MakeReader(OpenFiles& files) const override {
+    return std::make_unique<Reader>(*this, files);
   }
 
   std::string Locate(uint64_t item) const override {
@@ -76,8 +66,8 @@ class MixSource : public Source {
 
   class Reader : public SourceReader {
    public:
-    explicit Reader(const MixSource& mix) : mix_(mix) {
-      for (const Part& part : mix.parts_) readers_.push_back(part.source->MakeReader());
+    Reader(const MixSource& mix, OpenFiles& files) : mix_(mix) {
+      for (const Part& part : mix.parts_) readers_.push_back(part.source->MakeReader(files));
     }
 
     void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
@@ -135,28 +125,12 @@ class MixSource : public Source {
 }  // namespace
 
 proto::Catalog ScanMix(const proto::Source& spec, Scanner& scanner) {
+  CheckMix(spec);
   proto::Catalog catalog;
-  std::vector<uint64_t> sizes;
-  Hash hash;
-  for (const proto::Source& source : PartsOf(spec)) {
-    proto::Catalog& part = *catalog.add_parts() = ScanSource(source, scanner);
-    // One list of classes may be a prefix of another, as happens when one source lacks the highest
-    // integer labels.
-    const auto [ours, theirs] = std::ranges::mismatch(catalog.classes(), part.classes());
-    if (ours != catalog.classes().end() && theirs != part.classes().end()) {
-      Fail(
-          "label {} is '{}' in source {} of the Mix, but '{}' before it; give all the same classes",
-          ours - catalog.classes().begin(), *theirs, catalog.parts_size(), *ours);
-    }
-    if (part.classes_size() > catalog.classes_size()) *catalog.mutable_classes() = part.classes();
-    part.clear_classes();
-    sizes.push_back(part.samples());
-    catalog.set_samples(catalog.samples() + part.samples());
-    hash.Text(part.fingerprint());
+  for (const proto::Source& source : spec.mix().sources()) {
+    AddToMix(ScanSource(source, scanner), catalog);
   }
-  const auto& weights = spec.mix().weights();
-  hash.Number(MakeMixOrder(spec.mix(), sizes, false)->length());
-  catalog.set_fingerprint(hash.Bytes(weights.data(), weights.size() * sizeof(double)).hex());
+  FinishMix(spec.mix(), catalog);
   return catalog;
 }
 

@@ -1,6 +1,7 @@
 #include "server/sources/source.h"
 
 #include "common/base/fail.h"
+#include "common/base/text.h"
 #include "server/sources/kinds.h"
 
 namespace seedfeed {
@@ -36,6 +37,10 @@ std::string FirstOf(const Paths& paths) {
 proto::Catalog ScanSource(const proto::Source& spec, Scanner& scanner) {
   proto::Catalog catalog = KindOf(spec).scan(spec, scanner);
   catalog.set_class_count(catalog.classes_size());
+  catalog.set_index_version(kIndexVersion);
+  for (const std::string& warning : std::exchange(scanner.warnings, {})) {
+    catalog.add_warnings(OneLine(warning));
+  }
   return catalog;
 }
 
@@ -49,6 +54,9 @@ ScanResult Scan(const proto::Source& spec, const std::function<void(uint64_t)>& 
 
 std::unique_ptr<Source> OpenSource(const proto::Source& spec, const proto::Catalog& catalog,
                                    IndexReader& index) {
+  if (catalog.index_version() != kIndexVersion) {
+    Fail("the source was scanned by a daemon of another release; start the trainer again");
+  }
   return KindOf(spec).open(spec, catalog, index);
 }
 

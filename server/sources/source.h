@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "common/base/hash.h"
 #include "common/base/trace.h"
@@ -15,6 +16,7 @@
 #include "common/stream/random.h"
 #include "server/image/arena.h"
 #include "server/sources/index.h"
+#include "server/storage/open_files.h"
 
 namespace seedfeed {
 
@@ -25,7 +27,7 @@ class Pipeline;
 struct Workspace {
   Trace& trace;
   ImageCache* cache = nullptr;  // Null if the daemon has no cache.
-  uint64_t task = 0;            // Changes for each task, so a reader can do a check once per task.
+  bool may_be_mended = false;   // An image is then read even if it has changed since the scan.
   Arena arena = {};             // Reset before each sample.
 };
 
@@ -56,8 +58,8 @@ class Source {
   // Says where a user can find the sample, for messages.
   virtual std::string Locate(uint64_t item) const = 0;
 
-  // The reader must not outlive this source.
-  virtual std::unique_ptr<SourceReader> MakeReader() const = 0;
+  // The reader must not outlive this source, or `files`.
+  virtual std::unique_ptr<SourceReader> MakeReader(OpenFiles& files) const = 0;
 
  protected:
   Fields fields_;
@@ -74,6 +76,8 @@ struct Scanner {
   IndexWriter index;
   std::function<void()> found;  // A slow scan calls this for each sample, to report progress.
   uint64_t versions = 0;
+  // These describe input that is accepted, but is probably not read as the user means it.
+  std::vector<std::string> warnings = {};
 };
 
 // Lists a source's samples, which may take minutes. It calls `progress` with the number found so

@@ -1,13 +1,17 @@
 // The source Tokens, which gives windows of token files. The files are read and not mapped, because
 // mapping a terabyte would cost each worker 2 GB of page tables.
+#include <fmt/format.h>
+
 #include <array>
+#include <set>
 
 #include "common/base/dtypes.h"
 #include "common/base/fail.h"
 #include "common/base/hash.h"
+#include "server/formats/megatron.h"
 #include "server/formats/npy.h"
 #include "server/sources/kinds.h"
-#include "server/storage/input_file.h"
+#include "server/sources/summary.h"
 #include "server/storage/patterns.h"
 
 namespace seedfeed {
@@ -15,7 +19,7 @@ namespace {
 
 struct TokenFile {
   uint64_t first_window;
-  uint64_t bytes;
+  FileVersion version;
   uint64_t offset;
   DType dtype;
   uint32_t big_endian;
@@ -25,9 +29,39 @@ uint64_t StrideOf(const proto::Tokens& spec) {
   return spec.has_stride() ? spec.stride() : spec.seq_len();
 }
 
+// Returns the paths, less each Megatron index whose .bin is among them.
+std::vector<std::string> WithoutIndexes(std::vector<std::string> paths) {
+  const std::set<std::string> all(paths.begin(), paths.end());
+  std::erase_if(paths, [&](const std::string& path) {
+    return path.ends_with(".idx") && all.contains(path.substr(0, path.size() - 3) + "bin") &&
+           Within(path, [&] {
+             return IsMegatronIndex(InputFile(path.c_str()).Head(kMegatronHeadBytes));
+           });
+  });
+  return paths;
+}
+
+// Returns the type of a raw file's tokens: the one given, or the one in the Megatron index beside
+// it.
+std::optional<DType> RawType(const std::string& path, std::optional<DType> given) {
+  if (!path.ends_with(".bin")) return given;
+  const std::string index = path.substr(0, path.size() - 3) + "idx";
+  if (access(index.c_str(), R_OK) != 0) return given;
+  const std::optional<DType> stored = Within(
+      index, [&] { return MegatronTokenType(InputFile(index.c_str()).Head(kMegatronHeadBytes)); });
+  if (!stored || !given) return stored ? stored : given;
+  // No token is negative, and none is as high as 2^31, so some signs make no difference.
+  const bool sign_is_harmless = SizeOf(*given) >= 4 || NameOf(*given)[0] == 'u';
+  if (*given != *stored && (SizeOf(*given) != SizeOf(*stored) || !sign_is_harmless)) {
+    Fail("{} says that it holds {}, but dtype is {}", FileName(index), NameOf(*stored),
+         NameOf(*given));
+  }
+  return given;
+}
+
 // Finds where a file's tokens start and what type they have. The result has the form of an .npy
 // header with one axis, whatever the file's format.
-NpyHeader Examine(const InputFile& file, std::optional<DType> given) {
+NpyHeader Examine(const std::string& path, const InputFile& file, std::optional<DType> given) {
   const std::string head = file.Head(kMaxNpyHeader);
   if (head.starts_with(kNpyMagic)) {
     NpyHeader header = ParseNpy(head, file.size());
@@ -43,6 +77,8 @@ NpyHeader Examine(const InputFile& file, std::optional<DType> given) {
   if (const std::string_view packaging = file.Packaging(); !packaging.empty()) {
     Fail("it is a {} file; tokens must be raw, or saved with numpy.save", packaging);
   }
+  if (IsMegatronIndex(head)) Fail("it is a Megatron index; the tokens are in the .bin beside it");
+  given = RawType(path, given);
   if (!given) Fail("it is not an .npy file, so it needs a dtype, such as 'uint16'");
   const uint64_t value_bytes = SizeOf(*given);
   if (file.size() % value_bytes != 0) {
@@ -73,8 +109,8 @@ class TokenSource : public Source {
     fields_.Add(MakeField("tokens", DType::kInt64, {static_cast<int64_t>(length_)}));
   }
 
-  std::unique_ptr<SourceReader> MakeReader() const override {
-    return std::make_unique<Reader>(*this);
+  std::unique_ptr<SourceReader> MakeReader(OpenFiles& files) const override {
+    return std::make_unique<Reader>(*this, files);
   }
 
   std::string Locate(uint64_t item) const override {
@@ -103,14 +139,13 @@ class TokenSource : public Source {
 
   class Reader : public SourceReader {
    public:
-    explicit Reader(const TokenSource& source) : source_(source) {}
+    Reader(const TokenSource& source, OpenFiles& files) : source_(source), open_(files) {}
 
     void Load(uint64_t item, const Key& /*key*/, std::span<std::byte* const> out,
               Workspace& workspace) override {
       const Window window = source_.Find(item);
       const TokenFile& file = source_.files_[window.file];
-      const auto read =
-          Open(window.file, workspace.task).Read(window.offset, window.bytes, workspace.arena);
+      const auto read = Open(window.file).Read(window.offset, window.bytes, workspace.arena);
       auto* tokens = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(read.data()));
       if (file.big_endian != 0) SwapBytes(tokens, read.size(), file.dtype);
       workspace.trace.Lap(kReadStage);
@@ -118,33 +153,51 @@ class TokenSource : public Source {
       workspace.trace.Lap(kHandOverStage);
     }
 
-    void WillNeed(uint64_t item, const Workspace& workspace) override {
+    void WillNeed(uint64_t item, const Workspace& /*workspace*/) override {
       const Window window = source_.Find(item);
-      Open(window.file, workspace.task).WillNeed(window.offset, window.bytes);
+      Open(window.file).WillNeed(window.offset, window.bytes);
     }
 
    private:
-    const InputFile& Open(uint64_t place, uint64_t task) {
-      const Table<TokenFile>& files = source_.files_;
-      auto& [held, file] = open_[place % open_.size()];
-      try {
-        if (!file || held != place) file.emplace(std::string(files.Text(place)).c_str());
-        held = place;
-        file->CheckUnchanged(files[place].bytes, task);
-        return *file;
-      } catch (const BadSample& error) {
-        throw Error(error.what());  // A missing file is not one bad sample, so it is not replaced.
-      }
+    const InputFile& Open(uint64_t place) {
+      return open_.Open(source_.files_.Text(place), source_.files_[place].version);
     }
 
     const TokenSource& source_;
-    // Recently used files stay open. Each entry is a file's place in the table, and the file.
-    std::array<std::pair<uint64_t, std::optional<InputFile>>, 16> open_;
+    OpenFiles& open_;
   };
 
   uint64_t length_;
   uint64_t stride_;
   Table<TokenFile> files_;
+};
+
+// Counts the tokens that no window holds because their file ends too soon. Those that a long stride
+// passes over are left out on purpose, and do not count.
+struct TokenLoss {
+  void Add(const std::string& path, uint64_t tokens, uint64_t lost_here) {
+    total += tokens;
+    lost += lost_here;
+    if (lost_here == tokens && tokens > 0) ++short_files;
+    if (lost_here > most) std::tie(most, worst) = std::pair(lost_here, path);
+  }
+
+  void Report(uint64_t window, std::vector<std::string>& warnings) const {
+    if (lost <= total / 100) return;
+    warnings.push_back(fmt::format(
+        "{:.1f}% of the tokens ({} of {}) are never delivered, because a window of {} stays within "
+        "one file; {}{} loses the most; join the files, or lower seq_len",
+        100.0 * static_cast<double>(lost) / static_cast<double>(total), lost, total, window,
+        short_files > 0 ? fmt::format("{} of the files are shorter than that, and ", short_files)
+                        : "",
+        worst));
+  }
+
+  uint64_t total = 0;
+  uint64_t lost = 0;
+  uint64_t short_files = 0;
+  uint64_t most = 0;
+  std::string worst;
 };
 
 }  // namespace
@@ -161,22 +214,40 @@ proto::Catalog ScanTokens(const proto::Source& source, Scanner& scanner) {
   uint64_t windows = 0;
   Hash hash;
   hash.Number(spec.seq_len()).Number(stride);
-  for (const std::string& path : FindFiles(spec.paths(), spec.root())) {
+  const uint64_t length = spec.seq_len() + 1ULL;
+  const std::vector<std::string> paths =
+      WithoutIndexes(FindFiles(spec.paths(), spec.root(), scanner.warnings));
+  Summarizer summary{.files = paths.size()};
+  std::set<std::string_view> types;
+  TokenLoss loss;
+  for (const std::string& path : paths) {
     Within(path, [&] {
       const InputFile file(path.c_str());
       scanner.Saw(file.status());
-      const NpyHeader header = Examine(file, dtype);
+      const FileVersion version = FileVersion::Of(file, paths.size());
+      const NpyHeader header = Examine(path, file, dtype);
       const uint64_t tokens = header.shape[0];
       hash.Text(FileName(path)).Text(NameOf(header.dtype)).Number(tokens);
-      if (tokens <= spec.seq_len()) return;
-      files.Add({windows, file.size(), header.offset, header.dtype, header.big_endian}, path);
-      windows += (tokens - spec.seq_len() - 1) / stride + 1;
+      summary.names.Text(FileName(path));
+      summary.sizes.Number(file.size());
+      types.insert(NameOf(header.dtype));
+      if (tokens < length) return loss.Add(path, tokens, tokens);
+      summary.contents->Number(version.sample);
+      files.Add({windows, version, header.offset, header.dtype, header.big_endian}, path);
+      windows += (tokens - length) / stride + 1;
+      const uint64_t from_last = (tokens - length) % stride + length;
+      loss.Add(path, tokens, from_last - std::min(from_last, std::max(length, stride)));
     });
   }
   if (windows == 0) {
-    Fail("no file of {} has the {} tokens of one window", spec.paths(0), spec.seq_len() + 1ULL);
+    Fail("no file of {} has the {} tokens of one window", spec.paths(0), length);
   }
+  loss.Report(length, scanner.warnings);
   proto::Catalog catalog;
+  summary.Write(
+      "Tokens",
+      fmt::format("seq_len {}, stride {}, {}", spec.seq_len(), stride, fmt::join(types, " and ")),
+      catalog);
   catalog.set_samples(windows);
   catalog.set_fingerprint(hash.hex());
   scanner.index.Add(std::move(files));

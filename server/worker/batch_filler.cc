@@ -20,7 +20,7 @@ BatchFiller::BatchFiller(const proto::Open& open, std::span<const SharedFd> segm
     : dataset_(open, segments),
       replace_(open.job().on_error() == "replace"),
       substitutes_(ReadSubstitutes(open, segments)),
-      reader_(dataset_.source().MakeReader()),
+      reader_(dataset_.source().MakeReader(files_)),
       out_(dataset_.fields().size()),
       unblended_layout_(dataset_.source().fields()) {}
 
@@ -32,14 +32,28 @@ void BatchFiller::WillNeed(uint64_t index, const Workspace& workspace) {
   }
 }
 
+void BatchFiller::Read(uint64_t index, const Key& key, std::span<std::byte* const> fields,
+                       Workspace& workspace) {
+  constexpr int kStaleTries = 3;
+  for (int tries = 1;; ++tries) {
+    try {
+      workspace.arena.Reset();
+      if (workspace.trace.notes != nullptr) workspace.trace.notes->clear();
+      return reader_->Load(dataset_.Item(index), key, fields, workspace);
+    } catch (const StaleFile&) {
+      files_.CheckUsed();
+      files_.CloseAll();
+      if (tries == kStaleTries) throw;
+    }
+  }
+}
+
 uint64_t BatchFiller::Load(const Key& key, std::span<std::byte* const> fields,
                            Workspace& workspace) {
   std::string first_fault;
   const auto try_load = [&](uint64_t index) {
     try {
-      workspace.arena.Reset();
-      if (workspace.trace.notes != nullptr) workspace.trace.notes->clear();
-      reader_->Load(dataset_.Item(index), key, fields, workspace);
+      Read(index, key, fields, workspace);
       return true;
     } catch (const BadSample& error) {
       if (index == key.index)
@@ -52,9 +66,10 @@ uint64_t BatchFiller::Load(const Key& key, std::span<std::byte* const> fields,
     }
   };
   if (try_load(key.index)) return key.index;
-  if (!replace_) throw Error(first_fault);
+  if (!replace_) throw BadRow(key.index, first_fault);
   if (const auto substitute = substitutes_.Load(key, dataset_.size(), try_load)) return *substitute;
-  Fail("{}; and no good substitute was found in {} tries", first_fault, kSubstituteTries);
+  throw BadRow(key.index, fmt::format("{}; and no good substitute was found in {} tries",
+                                      first_fault, kSubstituteTries));
 }
 
 void BatchFiller::PointAt(std::byte* slot, uint32_t rows, uint32_t row) {
@@ -66,8 +81,19 @@ void BatchFiller::PointAt(std::byte* slot, uint32_t rows, uint32_t row) {
 
 void BatchFiller::Fill(const RowRange& range, std::byte* slot, Workspace& workspace,
                        Observer& observer) {
-  ++workspace.task;
-  if (dataset_.blended()) return FillBlended(range, slot, workspace, observer);
+  try {
+    dataset_.blended() ? FillBlended(range, slot, workspace, observer)
+                       : FillPlain(range, slot, workspace, observer);
+  } catch (const Error&) {
+    files_.CheckUsed();  // If a file has changed, that is the real cause.
+    throw;
+  }
+  // A file's time changes before its bytes do. So a check after reading cannot miss a write.
+  files_.CheckUsed();
+}
+
+void BatchFiller::FillPlain(const RowRange& range, std::byte* slot, Workspace& workspace,
+                            Observer& observer) {
   uint32_t row = range.first_row;
   for (const Sample& sample : range.samples) {
     observer.Working(row);

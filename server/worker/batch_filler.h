@@ -20,6 +20,12 @@ struct RowRange {
   Sample before;  // The sample in the row before `first_row`. Row 0 comes after the last row.
 };
 
+// A batch cannot be made because of a bad sample.
+struct BadRow : Error {
+  BadRow(uint64_t index, const std::string& message) : Error(message), index(index) {}
+  uint64_t index;
+};
+
 // Loads a native job's samples and writes them into the rows of a slot.
 //
 // A range does not depend on any other, so several workers can fill one batch. To keep that true
@@ -40,7 +46,8 @@ class BatchFiller {
 
   const Dataset& dataset() const { return dataset_; }
 
-  // Throws Error, naming the sample, if one can be neither loaded nor replaced.
+  // Throws Error, naming the sample, if one can be neither loaded nor replaced, and naming the file
+  // if one has changed.
   void Fill(const RowRange& range, std::byte* slot, Workspace& workspace, Observer& observer);
 
   // Asks the kernel to start reading a sample that will be loaded soon.
@@ -54,17 +61,22 @@ class BatchFiller {
     int64_t label;
   };
 
+  // Writes one sample. If a file has gone stale, it is opened again.
+  void Read(uint64_t index, const Key& key, std::span<std::byte* const> fields,
+            Workspace& workspace);
   // Writes the sample that `key` names, or its substitute, and returns the index of that sample.
   uint64_t Load(const Key& key, std::span<std::byte* const> fields, Workspace& workspace);
   // Points out_ at each field of one row.
   void PointAt(std::byte* slot, uint32_t rows, uint32_t row);
   uint64_t LoadUnblended(const Key& key, Unblended& row, Workspace& workspace);
+  void FillPlain(const RowRange& range, std::byte* slot, Workspace& workspace, Observer& observer);
   void FillBlended(const RowRange& range, std::byte* slot, Workspace& workspace,
                    Observer& observer);
 
   Dataset dataset_;
   bool replace_;
   SubstitutePool substitutes_;
+  OpenFiles files_;
   std::unique_ptr<SourceReader> reader_;
   std::vector<std::byte*> out_;
   BatchLayout unblended_layout_;

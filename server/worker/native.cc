@@ -41,6 +41,8 @@ class NativeWorker : BatchFiller::Observer {
       const WorkerLink::Task& task = link_.Next();
       try {
         link_.Succeed(Do(task));
+      } catch (const BadRow& error) {
+        link_.Fail(error.what(), error.index);
       } catch (const Error& error) {
         link_.Fail(error.what());
       }
@@ -64,6 +66,7 @@ class NativeWorker : BatchFiller::Observer {
     for (const Sample& sample : task.to_read_ahead) {
       filler.WillNeed(sample.index, workspace_);
     }
+    workspace_.may_be_mended = record.may_be_mended != 0;
     if (record.sharing != Sharing::kFollow) {
       filler.Fill({record.seed, record.epoch, record.batch_rows, record.first_row, task.samples,
                    record.first, record.before},

@@ -13,8 +13,11 @@
 #include "server/codecs/decoder.h"
 #include "server/coordinator/open_job.h"
 #include "server/formats/csv.h"
+#include "server/formats/megatron.h"
 #include "server/formats/npy.h"
 #include "server/ops/pipeline.h"
+#include "server/sources/image_source.h"
+#include "server/sources/labels.h"
 #include "server/storage/patterns.h"
 
 namespace seedfeed {
@@ -73,8 +76,8 @@ void Exercise(const proto::Job& job) {
 class Stage : Launcher {
  public:
   Stage() {
-    Table<int64_t>::Builder files;
-    files.Add(0, "a.jpg");
+    ImageFiles::Builder files;
+    files.Add({0, ImageVersion({})}, "a.jpg");
     IndexWriter index;
     index.Add(std::move(files));
     index_ = index.Finish();
@@ -82,7 +85,8 @@ class Stage : Launcher {
 
   // Opens the job, passes the client's descriptors to `act`, and then has the coordinator read the
   // ring.
-  void Play(const proto::Open& open, const std::function<void(const Fds&)>& act) {
+  void Play(proto::Open open, const std::function<void(const Fds&)>& act) {
+    open.mutable_catalog()->set_index_version(kIndexVersion);
     SessionStats session_stats;
     OpenJob job(resources_, pool_, open, {index_}, session_stats, [](const std::string&) {});
     proto::Opened opened;
@@ -172,21 +176,31 @@ void FuzzImage(Bytes input) {
   Require(decoder.Read(box).size() == box.size());
 }
 
+// Fuzzes the headers of .npy files and of Megatron's indexes.
 void FuzzNpy(Bytes input) {
+  if (MegatronTokenType(AsText(input))) Require(IsMegatronIndex(AsText(input)));
   const NpyHeader header = ParseNpy(AsText(input), input.size() + 4096);
   uint64_t bytes = SizeOf(header.dtype);
   for (const int64_t extent : header.shape) bytes *= extent;
   Require(header.offset + bytes <= input.size() + 4096);
 }
 
-// Fuzzes the readers of manifests and of brace patterns.
+// Fuzzes the readers of manifests, of their labels and of brace patterns, and the escaping of
+// names.
 void FuzzText(Bytes input) {
+  const std::string line = OneLine(AsText(input));
+  Require(OneLine(line) == line && ValidUtf8(line) == line);
   const std::string text = DecodeText(AsText(input));
   if (text.size() < 200) Require(!ExpandBraces(text, 1000).empty());
-  ReadCsv(text, ',', [](std::span<const std::string> cells) {
+  Labels labels({});
+  ReadCsv(text, ',', [&](std::span<const std::string> cells, uint64_t line) {
     Require(!cells.empty());
+    labels.Add(cells.back(), line);
     return true;
   });
+  proto::Catalog catalog;
+  Hash hash;
+  labels.Doubt(labels.Finish(catalog, hash));
 }
 
 }  // namespace

@@ -167,8 +167,7 @@ def test_a_bad_shard_is_named_at_the_start(photos, tmp_path):
         sf.TarShards(tmp_path / "s{0..4000000000}.tar")
 
     (tmp_path / "s1.tar").write_bytes(good + good)
-    with pytest.raises(sf.Error, match="twice"):
-        sf.TarShards(tmp_path / "s1.tar")
+    assert len(sf.TarShards(tmp_path / "s1.tar")) == 18
     (tmp_path / "s1.tar").write_bytes(good)
     source = sf.TarShards(tmp_path / "s*.tar", SMALL)
     (tmp_path / "s1.tar").unlink()

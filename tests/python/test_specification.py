@@ -96,7 +96,9 @@ def test_stored_states_resume_to_the_golden_digests(name, tmp_path):
     state = shutil.copy(FIXTURES / "v1" / f"{name}.state.json", tmp_path)
     done = cli("run", FIXTURES / "v1" / f"{name}.json", "--epochs", 3, "--state", state)
     assert done.stdout.startswith("resuming at epoch 1")
-    assert (done.stderr, done.stdout.splitlines()[-1]) == ("", f"digest {GOLDEN[name]}")
+    assert done.stdout.splitlines()[-1] == f"digest {GOLDEN[name]}"
+    warnings = [line.partition(" (")[0] for line in done.stderr.splitlines()]
+    assert warnings == ["seedfeed: warning: 1.5% of the tokens"] * (name == "tokens")
 
 
 class Stored(Made):

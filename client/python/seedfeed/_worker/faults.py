@@ -5,6 +5,7 @@ Only a bad sample may be replaced, or else the stream would depend on the networ
 
 import errno
 import functools
+import os
 import signal
 from collections.abc import Iterator
 from types import FrameType
@@ -31,6 +32,9 @@ _PASSING_TEXTS = (
 )
 _PASSING_STATUSES = frozenset({401, 403, 407, 408, 425, 429, *range(500, 600)})
 _CUDA_IN_A_FORK = ("re-initialize cuda in forked", "cuda error: initialization error")
+_FILES_OF_A_LOST_FOLDER = 4
+
+_missing_files: dict[str, set[str]] = {}  # The key is a folder that is missing or empty.
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:
@@ -61,10 +65,35 @@ def _http_statuses(error: BaseException) -> Iterator[Any]:
         yield getattr(error, "code", None)
 
 
+def _is_in_lost_folder(error: BaseException) -> bool:
+    """Tells a missing file from the loss of its folder, as when a file system is unmounted."""
+    name = getattr(error, "filename", None)
+    if not isinstance(error, FileNotFoundError) or not isinstance(name, str | bytes | os.PathLike):
+        return False
+    try:
+        path = os.path.realpath(os.fsdecode(name))
+        lost, folder = None, os.path.dirname(path)
+        while not os.path.exists(folder):
+            lost, folder = folder, os.path.dirname(folder)
+        with os.scandir(folder) as entries:
+            empty = next(entries, None) is None
+    except (OSError, ValueError):
+        return False
+    if lost and empty:  # This is what a mount point looks like.
+        return True
+    if not lost and not empty:
+        return False
+    # One such file may be a misspelt path, or the only one of its folder.
+    missing = _missing_files.setdefault(lost or folder, set())
+    missing.update([path] * (len(missing) < _FILES_OF_A_LOST_FOLDER))
+    return len(missing) == _FILES_OF_A_LOST_FOLDER
+
+
 def _is_passing(error: BaseException) -> bool:
     return (
         isinstance(error, _PASSING_TYPES)
         or (isinstance(error, OSError) and error.errno in _PASSING_ERRNOS)
+        or _is_in_lost_folder(error)
         or any(part in kind.__name__ for kind in type(error).__mro__ for part in _PASSING_NAMES)
         or any(isinstance(it, int) and it in _PASSING_STATUSES for it in _http_statuses(error))
         or _says(error, _PASSING_TEXTS + _CUDA_IN_A_FORK)

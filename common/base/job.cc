@@ -1,5 +1,7 @@
 #include "common/base/job.h"
 
+#include <algorithm>
+
 #include "common/base/fail.h"
 #include "common/base/hash.h"
 #include "common/base/json.h"
@@ -11,7 +13,11 @@ namespace {
 void ResolvePaths(proto::Source& source, const std::filesystem::path& base) {
   const auto resolve = [&](std::string* path, const char* needed = nullptr) {
     if (path->empty() && needed != nullptr) Fail("invalid job: {}", needed);
-    *path = path->empty() ? base : base / *path;
+    *path = Absolute(path->empty() ? base : base / *path);
+  };
+  const auto resolve_root = [&](auto& files) {
+    const auto relative = [](const std::string& path) { return !path.starts_with('/'); };
+    if (std::ranges::any_of(files.paths(), relative)) resolve(files.mutable_root());
   };
   if (source.has_image_folder()) {
     resolve(source.mutable_image_folder()->mutable_root(), "image_folder needs a root");
@@ -20,9 +26,9 @@ void ResolvePaths(proto::Source& source, const std::filesystem::path& base) {
     resolve(list.mutable_csv(), "image_list needs a csv");
     if (list.has_root()) resolve(list.mutable_root());
   } else if (source.has_tar_shards()) {
-    resolve(source.mutable_tar_shards()->mutable_root());
+    resolve_root(*source.mutable_tar_shards());
   } else if (source.has_tokens()) {
-    resolve(source.mutable_tokens()->mutable_root());
+    resolve_root(*source.mutable_tokens());
   } else if (source.has_arrays()) {
     for (proto::Arrays::Array& array : *source.mutable_arrays()->mutable_fields()) {
       resolve(array.mutable_path(), "each of the arrays needs a path");
@@ -33,6 +39,19 @@ void ResolvePaths(proto::Source& source, const std::filesystem::path& base) {
 }
 
 }  // namespace
+
+std::filesystem::path Absolute(const std::filesystem::path& path) {
+  if (path.is_absolute()) return path;
+  std::error_code error;
+  const std::filesystem::path here = std::filesystem::current_path(error);
+  if (error) {
+    Fail(
+        "the path '{}' is relative, but the working directory has been deleted or cannot be "
+        "reached ({})",
+        path.native(), error.message());
+  }
+  return here / path;
+}
 
 proto::Job ParseJob(std::string_view json, const std::filesystem::path& base) {
   proto::Job job;

@@ -25,4 +25,7 @@ bool UsesExif(const proto::Source& source);
 // Hashes a source's transform. The result is the same whether a default is written out or left out.
 std::string TransformFingerprint(const proto::Source& source);
 
+// Joins a relative path to the working directory. Throws Error if that has been deleted.
+std::filesystem::path Absolute(const std::filesystem::path& path);
+
 }  // namespace seedfeed

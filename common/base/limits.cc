@@ -1,5 +1,6 @@
 #include "common/base/limits.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 
@@ -33,8 +34,11 @@ const Limits& Limits::Get() {
 }
 
 Limits Limits::Read() {
+  const Limit frame_bytes("SEEDFEED_MAX_FRAME_BYTES", uint64_t{64} << 20);
   return {
-      .frame_bytes = {"SEEDFEED_MAX_FRAME_BYTES", uint64_t{64} << 20},
+      .frame_bytes = frame_bytes,
+      // In release 0.1, the limit for frames was that for job files too.
+      .job_bytes = {"SEEDFEED_MAX_JOB_BYTES", std::max(frame_bytes.value(), uint64_t{1} << 30)},
       .file_bytes = {"SEEDFEED_MAX_FILE_BYTES", uint64_t{1} << 30},
       .pixels = {"SEEDFEED_MAX_PIXELS", uint64_t{1} << 28},
       .jpeg_scans = {"SEEDFEED_MAX_SCANS", 500},

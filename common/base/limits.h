@@ -31,6 +31,7 @@ struct Limits {
   static Limits Read();
 
   Limit frame_bytes;
+  Limit job_bytes;
   Limit file_bytes;
   Limit pixels;
   Limit jpeg_scans;

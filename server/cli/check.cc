@@ -27,7 +27,7 @@ void Shrink(proto::Source& source) {
 proto::Job CheckingJob(const std::filesystem::path& path, uint32_t workers) {
   proto::Job job;
   if (std::filesystem::is_directory(path)) {
-    job.mutable_source()->mutable_image_folder()->set_root(std::filesystem::absolute(path));
+    job.mutable_source()->mutable_image_folder()->set_root(Absolute(path));
   } else {
     const proto::Job given = ReadJob(path);
     *job.mutable_source() = given.source();
@@ -45,6 +45,7 @@ int CheckDataset(const std::string& path, const LoaderOptions& options) {
   DaemonClient client(MakeEndpoint(options));
   const proto::Job job = CheckingJob(path, client.endpoint().workers);
   const ScanResult scan = client.Scan(job.source());
+  PrintWarnings(scan.catalog);
   const uint64_t samples = CountSamples(job, scan);
   client.Open(MakeOpenRequest(job, scan));
 

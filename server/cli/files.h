@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "proto/job.pb.h"
+#include "proto/control.pb.h"
 
 namespace seedfeed {
 
@@ -15,5 +15,10 @@ proto::Job ReadJob(const std::filesystem::path& path);
 
 // After a kill or a power cut at any instant, the file holds the old text or the new.
 void WriteAtomically(const std::filesystem::path& path, std::string_view text);
+
+// Throws if anything that was printed to stdout could not be written.
+void FlushOutput();
+
+void PrintWarnings(const proto::Catalog& catalog);
 
 }  // namespace seedfeed

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/ipc/process.h"
 #include "server/cli/check.h"
+#include "server/cli/files.h"
 #include "server/cli/replay.h"
 #include "server/cli/run.h"
 #include "server/cli/status.h"
@@ -22,7 +23,7 @@ int Main(int argc, char** argv) {
   app.set_version_flag("--version", "seedfeed " SEEDFEED_VERSION);
   app.require_subcommand(1);
   app.failure_message([](const CLI::App*, const CLI::Error& error) {
-    return fmt::format("seedfeed: {} (see --help)\n", error.what());
+    return fmt::format("seedfeed: {} (see --help)\n", OneLine(error.what()));
   });
   app.footer(R"(Examples:
   seedfeed run job.json --epochs 3 --state run.state
@@ -138,7 +139,9 @@ int Main(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return seedfeed::Main(argc, argv);
+    const int status = seedfeed::Main(argc, argv);
+    seedfeed::FlushOutput();
+    return status;
   } catch (const std::exception& error) {
     std::fputs("seedfeed: ", stderr);
     std::fputs(seedfeed::OneLine(error.what()).c_str(), stderr);

@@ -4,6 +4,7 @@
 #include "common/base/fail.h"
 #include "common/base/job.h"
 #include "common/base/limits.h"
+#include "server/cli/files.h"
 #include "server/cli/progress_bar.h"
 
 namespace seedfeed {
@@ -14,6 +15,7 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
   ProgressBar bar;
   const ScanResult scan = Scan(job.source(), [&](uint64_t n) { bar.Show("scanning", n, n, n); });
   catalog_ = scan.catalog;
+  PrintWarnings(catalog_);
   const OpenRequest request = MakeOpenRequest(job, scan);
   filler_.emplace(request.open, request.fds);
   Plan plan = MakePlan(job, scan);

@@ -7,6 +7,7 @@
 #include "common/base/fail.h"
 #include "common/base/hash.h"
 #include "common/base/job.h"
+#include "common/base/text.h"
 #include "common/stream/state.h"
 #include "server/cli/files.h"
 #include "server/cli/progress_bar.h"
@@ -69,7 +70,7 @@ class Run {
  public:
   Run(const RunFlags& flags, const std::string& json, const LoaderOptions& options)
       : flags_(flags),
-        job_(ParseJob(json, {})),
+        job_(ParseJob(json, options.directory)),
         loader_(json, options),
         digest_(Resume(loader_, flags.state)) {}
 
@@ -134,8 +135,9 @@ int RunJob(const RunFlags& flags, LoaderOptions options) {
     Run(flags, json, options).Pull();
     return 0;
   } catch (const Stopped&) {
-    fmt::print(stderr, "seedfeed: stopped{}\n",
-               flags.state.empty() ? "" : "; the same command continues from " + flags.state);
+    fmt::print(
+        stderr, "seedfeed: stopped{}\n",
+        flags.state.empty() ? "" : "; the same command continues from " + OneLine(flags.state));
     return 128 + stop_signal;
   }
 }

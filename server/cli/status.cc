@@ -7,6 +7,7 @@
 #include "common/base/fail.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
+#include "server/cli/files.h"
 
 namespace seedfeed {
 namespace {
@@ -93,7 +94,7 @@ void ShowStatus(const StatusFlags& flags) {
     const proto::Statuses all = FetchStatuses(flags.socket);
     fmt::print("{}{}", redraw ? "\033[H\033[J" : "",
                flags.json ? ToJson(all) + "\n" : DescribeDaemons(all));
-    std::fflush(stdout);
+    FlushOutput();
     if (!flags.watch) return;
   }
 }

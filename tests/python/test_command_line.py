@@ -10,8 +10,11 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+from torch.utils.data import Subset
 
+import seedfeed as sf
 from support import SEEDFEED, cli, daemon, eventually, run
 
 JOB = {
@@ -120,6 +123,43 @@ def test_bad_arguments_get_one_line(job, socket):
     assert "--workers" in refusal("run", job, "--workers", 0)
     assert "--epochs" in refusal("run", job, "--epochs", -1)
     assert "cannot write" in refusal("run", job, "--state", job.parent / "none" / "state")
+
+
+@pytest.mark.parametrize("command", ["run", "check", "explain", "--version"])
+def test_output_that_cannot_be_written_is_an_error(job, command):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([SEEDFEED, command, job], stdout=full, stderr=-1, text=True)
+    assert (done.returncode, done.stderr.startswith("seedfeed: cannot write")) == (1, True)
+
+
+def test_a_deleted_working_directory_matters_only_to_a_relative_path(job, tmp_path, monkeypatch):
+    np.save(tmp_path / "x.npy", np.arange(9))
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert cli("run", job).returncode == 0
+    assert len(list(sf.DataLoader(sf.Tokens(tmp_path / "x.npy", 4)))) == 2
+    cause = "is relative, but the working directory has been deleted"
+    assert cause in cli("run", f"../{job.name}").stderr
+    assert cause in cli("serve", "--socket", "socket").stderr
+    for make in (
+        sf.ImageFolder,
+        sf.TarShards,
+        lambda it: sf.DataLoader(range(2), 1, num_workers=1, socket=it).stats(),
+    ):
+        with pytest.raises(sf.Error, match=cause):
+            make("relative")
+
+
+def test_the_job_of_ten_million_indices_can_be_read(tmp_path, monkeypatch):
+    np.save(tmp_path / "x.npy", np.zeros(12_000_000, np.uint8))
+    source = sf.Arrays(x=tmp_path / "x.npy")
+    loader = sf.DataLoader(Subset(source, np.arange(2_000_000, 12_000_000)), num_workers=1)
+    (tmp_path / "job.json").write_text(loader.job_json())
+    assert "row 11999999 of" in cli("explain", tmp_path / "job.json", "--step", 9_999_999).stdout
+    monkeypatch.setenv("SEEDFEED_MAX_JOB_BYTES", "100")
+    with pytest.warns(UserWarning, match="raise it with SEEDFEED_MAX_JOB_BYTES"):
+        sf.DataLoader(source).job_json()
 
 
 def test_a_damaged_or_foreign_state_is_refused_and_left_alone(job):

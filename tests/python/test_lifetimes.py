@@ -309,7 +309,8 @@ def test_daemon_and_trainer_may_live_in_different_namespaces(socket, source):
 
 
 @pytest.mark.parametrize(
-    "name", ["PIXELS", "SCANS", "FILE_BYTES", "BATCH_BYTES", "PREFETCH_BYTES", "FRAME_BYTES"]
+    "name",
+    ["PIXELS", "SCANS", "FILE_BYTES", "BATCH_BYTES", "PREFETCH_BYTES", "FRAME_BYTES", "JOB_BYTES"],
 )
 def test_a_limit_is_named_with_how_to_raise_it(monkeypatch, name):
     job = FIXTURES / "v1" / "train.json"

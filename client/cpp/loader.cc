@@ -24,16 +24,19 @@ std::shared_ptr<std::byte> Copy(const Delivery& delivery) {
 
 struct Loader::Impl {
   Impl(std::string_view json, LoaderOptions options)
-      : job(ParseJob(json, std::filesystem::current_path() / options.directory)),
+      : job(ParseJob(json, options.directory)),
         client(MakeEndpoint(options, job.timeout())),
         scan(client.Scan(job.source())),
         plan(MakePlan(job, scan)),
-        progress(Identify(job, CountSamples(job, scan), scan.catalog.fingerprint()), plan.length(),
-                 job.seed(), job.has_seed(), job.world_size() > 1),
+        progress(Identify(job, CountSamples(job, scan), scan.catalog.fingerprint(),
+                          &scan.catalog.summary()),
+                 plan.length(), job.seed(), job.has_seed(), job.world_size() > 1),
         steps(plan, /*across_epochs=*/true, /*with_samples=*/false),
         classes(scan.catalog.classes().begin(), scan.catalog.classes().end()),
         on_warning(std::move(options.on_warning)) {
     client.Open(MakeOpenRequest(job, scan));
+    for (const std::string& warning : scan.catalog.warnings()) Warn(warning);
+    Warn(plan.DoubtAboutMix());
   }
 
   void Warn(const std::string& warning) const {

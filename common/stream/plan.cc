@@ -1,6 +1,9 @@
 #include "common/stream/plan.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <numeric>
 
 #include "common/stream/mix_order.h"
 #include "proto/job.pb.h"
@@ -17,12 +20,42 @@ Plan::Plan(const proto::Job& job, uint64_t samples, std::span<const uint64_t> mi
     : order_(mix_sizes.empty()
                  ? Order::Make(job.sampler(), samples)
                  : MakeMixOrder(job.source().mix(), mix_sizes, job.sampler().has_shuffle())),
+      mix_sizes_(mix_sizes.begin(), mix_sizes.end()),
+      mix_weights_(job.source().mix().weights().begin(), job.source().mix().weights().end()),
       rank_(job.rank()),
       world_size_(job.world_size()),
       global_batch_(job.batch_size() * world_size_),
       end_(length() - (job.sampler().trim() ? length() % world_size_ : 0)),
       drop_last_(job.drop_last()),
       dealt_by_client_(job.sampler().has_weighted()) {}
+
+std::string Plan::DoubtAboutMix() {
+  if (mix_sizes_.size() < 2 || world_size_ == 1 || in_blocks_) return {};
+  std::vector<uint64_t> ends(mix_sizes_.size());
+  std::partial_sum(mix_sizes_.begin(), mix_sizes_.end(), ends.begin());
+  std::vector<uint64_t> counts(ends.size());
+  const uint64_t rows = std::clamp<uint64_t>(64 * ends.size(), 2048, 1 << 16);
+  for (uint64_t row = 0; row < rows; ++row) {
+    const uint64_t turn = row * world_size_ + rank_;
+    const uint64_t index = order_->At(0, turn / length(), turn % length()).index;
+    ++counts[std::ranges::upper_bound(ends, index) - ends.begin()];
+  }
+  const double total = std::accumulate(mix_weights_.begin(), mix_weights_.end(), 0.0);
+  for (size_t source = 0; source < counts.size(); ++source) {
+    const double share = mix_weights_[source] / total;
+    const double got = static_cast<double>(counts[source]) / static_cast<double>(rows);
+    if (share * static_cast<double>(rows) < 32 || got >= share / 2) continue;
+    return fmt::format(
+        "rank {} of {} gets {:.3g}% of its samples from source {} of the Mix, whose weight is "
+        "{:.3g}%, because the Mix's turns repeat in step with the ranks; the ranks together get "
+        "the "
+        "right shares. To mix on each rank too, start the run with weights that are less round, "
+        "such "
+        "as 0.507 and 0.493 for two halves",
+        rank_, world_size_, 100 * got, source + 1, 100 * share);
+  }
+  return {};
+}
 
 uint64_t Plan::steps() const {
   return (drop_last_ ? end_ : end_ + global_batch_ - 1) / global_batch_;

@@ -69,6 +69,11 @@ class Plan {
   // cards. The ranks' batches, joined end to end, are then in order, with any padding last.
   void DealInBlocks() { in_blocks_ = dealt_by_client_ = true; }
 
+  // Returns a warning if this rank gets much less of a Mix's source than its weight, or else an
+  // empty string. That happens if the turns repeat with a period that shares a factor with the
+  // ranks.
+  std::string DoubtAboutMix();
+
   // The number of positions in an epoch.
   uint64_t length() const { return order_->length(); }
   // The number of positions in a full step, over all ranks.
@@ -105,6 +110,8 @@ class Plan {
   RankShare ShareAt(uint64_t position) const;
 
   std::unique_ptr<Order> order_;
+  std::vector<uint64_t> mix_sizes_;
+  std::vector<double> mix_weights_;
   uint64_t rank_;
   uint64_t world_size_;
   uint64_t global_batch_;

@@ -14,6 +14,7 @@
 #include "client/python/binding/binding.h"
 #include "client/python/binding/gil.h"
 #include "client/python/binding/rows.h"
+#include "client/python/binding/scan.h"
 #include "common/base/fail.h"
 #include "common/base/json.h"
 #include "common/ipc/substitute_segment.h"
@@ -59,10 +60,10 @@ class PyDaemonClient {
     if (fork_detector_.inherited()) Forget();
   }
 
-  ScanResult Scan(const proto::Job& job) {
+  KeptScan Scan(const proto::Job& job) {
     ScanResult scan;
     Blocking([&] { scan = client_->Scan(job.source()); });
-    return scan;
+    return KeptScan(std::move(scan));
   }
 
   nb::list OpenNative(OpenRequest request) {
@@ -251,20 +252,12 @@ class PyDaemonClient {
 }  // namespace
 
 void BindDaemonClient(nb::module_& module) {
-  nb::class_<ScanResult>(module, "ScanResult")
-      .def_prop_ro("samples", [](const ScanResult& scan) { return scan.catalog.samples(); })
-      .def_prop_ro("fingerprint", [](const ScanResult& scan) { return scan.catalog.fingerprint(); })
-      .def_prop_ro("classes", [](const ScanResult& scan) {
-        nb::list classes;
-        for (const std::string& name : scan.catalog.classes()) {
-          classes.append(nb::bytes(name.data(), name.size()));
-        }
-        return classes;
-      });
   nb::class_<OpenRequest>(module, "OpenRequest")
       .def_static("of_python", PythonRequest)
-      .def_static("of_source", [](const proto::Job& job,
-                                  const ScanResult& scan) { return MakeOpenRequest(job, scan); })
+      .def_static("of_source",
+                  [](const proto::Job& job, const KeptScan& scan) {
+                    return MakeOpenRequest(job, scan.Whole());
+                  })
       .def("limit_substitutes", [](OpenRequest& self, const SubstitutePool& pool) {
         AttachSubstitutes(pool, self.open, self.fds);
       });

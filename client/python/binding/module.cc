@@ -24,6 +24,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
       error);
   module.attr("VERSION") = SEEDFEED_VERSION;
   module.def("usable_cores", seedfeed::UsableCores);
+  seedfeed::BindScan(module);
   seedfeed::BindStream(module);
   seedfeed::BindPrefetcher(module);
   seedfeed::BindDaemonClient(module);

@@ -10,8 +10,10 @@
 #include "client/cpp/open_request.h"
 #include "client/python/binding/binding.h"
 #include "client/python/binding/gil.h"
+#include "client/python/binding/scan.h"
 #include "common/base/job.h"
 #include "common/base/json.h"
+#include "common/base/limits.h"
 #include "common/stream/custom_plan.h"
 #include "common/stream/progress.h"
 #include "common/stream/substitutes.h"
@@ -49,7 +51,14 @@ void BindJob(nb::module_& module) {
            })
       .def("json", [](proto::Job job, uint64_t seed) {
         job.set_seed(seed);
-        return ToJson(job, true);
+        constexpr int kMostLines = 100'000;  // Indentation would double the size of a long list.
+        const std::string json =
+            ToJson(job, job.subset_size() + job.sampler().weighted().weights_size() < kMostLines);
+        const Limit limit = Limits::Read().job_bytes;
+        return std::pair(
+            json, json.size() > limit.value()
+                      ? limit.Refusal("`seedfeed` will not read this job: its size", json.size())
+                      : "");
       });
 }
 
@@ -66,7 +75,11 @@ void BindPlan(nb::module_& module) {
           });
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<const proto::Job&, uint64_t>())
-      .def_static("of_source", MakePlan)
+      .def_static("of_source",
+                  [](const proto::Job& job, const KeptScan& scan) {
+                    return MakePlan(job, {scan.catalog(), nullptr});
+                  })
+      .def("doubt_about_mix", &Plan::DoubtAboutMix)
       .def("deal_in_blocks", &Plan::DealInBlocks)
       .def_prop_ro("length", &Plan::length)
       .def_prop_ro("steps", &Plan::steps)
@@ -131,13 +144,14 @@ void BindProgress(nb::module_& module) {
       .def(
           "__init__",
           [](proto::State* self, const proto::Job& job, uint64_t samples, std::string_view dataset,
-             const std::optional<std::pair<std::string, uint32_t>>& custom) {
-            new (self) proto::State(Identify(job, samples, dataset));
+             const std::optional<std::pair<std::string, uint32_t>>& custom, const KeptScan* scan) {
+            new (self) proto::State(Identify(
+                job, samples, dataset, scan != nullptr ? &scan->catalog().summary() : nullptr));
             if (!custom) return;
             self->mutable_custom()->set_name(custom->first);
             self->mutable_custom()->set_world_size(custom->second);
           },
-          "job"_a, "samples"_a, "dataset"_a, "custom"_a.none());
+          "job"_a, "samples"_a, "dataset"_a, "custom"_a.none(), "scan"_a.none());
   nb::class_<Bookmark>(module, "Bookmark")
       .def_prop_ro("cursor", [](const Bookmark& self) { return AsTuple(self.at); })
       .def("json", &Bookmark::Json);

@@ -57,7 +57,8 @@ class Job:
         subset: NDArray[np.uint64] | None = None,
         weights: NDArray[np.float64] | None = None,
     ) -> None: ...
-    def json(self, seed: int, /) -> str: ...
+    def json(self, seed: int, /) -> tuple[str, str]:
+        """Returns the job file, and a warning or an empty string."""
     def tuned(self, json: str, /) -> Job:
         """Returns a copy that has the timeout and prefetch of the job in `json`."""
 
@@ -74,6 +75,7 @@ class Plan:
     def __init__(self, job: Job, samples: int, /) -> None: ...
     @staticmethod
     def of_source(job: Job, scan: ScanResult, /) -> Plan: ...
+    def doubt_about_mix(self) -> str: ...
     @property
     def length(self) -> int: ...
     @property
@@ -122,7 +124,12 @@ class SubstitutePool:
 
 class Identity:
     def __init__(
-        self, job: Job, samples: int, dataset: str, custom: tuple[str, int] | None
+        self,
+        job: Job,
+        samples: int,
+        dataset: str,
+        custom: tuple[str, int] | None,
+        scan: ScanResult | None,
     ) -> None:
         """`custom` is a custom sampler's name and world size."""
 
@@ -198,6 +205,10 @@ class Prefetcher:
 def take_out_of_turn(step: Step, engine: object, /) -> tuple[Any, Rows]: ...
 
 class ScanResult:
+    @staticmethod
+    def join(mix: Job, parts: list[ScanResult], /) -> ScanResult: ...
+    @property
+    def warnings(self) -> list[str]: ...
     @property
     def samples(self) -> int: ...
     @property

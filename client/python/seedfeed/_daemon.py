@@ -5,6 +5,7 @@ import weakref
 from pathlib import Path
 
 from seedfeed import _core
+from seedfeed._errors import absolute
 
 _EXECUTABLE = Path(_core.__file__).with_name("bin") / "seedfeed"
 _clients: weakref.WeakSet[_core.DaemonClient] = weakref.WeakSet()
@@ -18,7 +19,7 @@ def connect(
 ) -> _core.DaemonClient:
     """Returns a client of the daemon at `socket` or SEEDFEED_SOCKET, or else of a private one."""
     path = os.environ.get("SEEDFEED_SOCKET", "") if socket is None else os.fspath(socket)
-    path = path and os.path.abspath(path)  # The trainer may change directory before a reconnect.
+    path = path and absolute(path)  # The trainer may change directory before a reconnect.
     client = _core.DaemonClient(
         os.fsencode(path), os.fsencode(_EXECUTABLE), workers, cache, reconnect_timeout
     )

@@ -1,6 +1,7 @@
 """ArgumentError, and the functions that read and check what users pass."""
 
 import operator
+import os
 from typing import Any
 
 from seedfeed._core import Error
@@ -29,6 +30,15 @@ def real_number(name: str, value: Any, low: float = -1e300, high: float = 1e300)
         bounds = f" from {low:g} to {high:g}" if high < 1e300 else ""
         raise ArgumentError(f"{name} must be a number{bounds}, not {value!r}")
     return number
+
+
+def absolute(path: str) -> str:
+    try:
+        return os.path.abspath(path)
+    except FileNotFoundError:
+        raise ArgumentError(
+            f"the path {path!r} is relative, but the working directory has been deleted"
+        ) from None
 
 
 def dtype_name(dtype: Any) -> str:

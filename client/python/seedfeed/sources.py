@@ -1,23 +1,31 @@
 """The native sources."""
 
+import inspect
 import json
 import keyword
 import os
+import sys
+import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seedfeed import _core, _daemon
-from seedfeed._errors import ArgumentError, dtype_name, real_number, whole_number
+from seedfeed import _core, _scanning
+from seedfeed._errors import ArgumentError, absolute, dtype_name, real_number, whole_number
 from seedfeed._torch import Subset
-from seedfeed.ops._compose import transform_spec
+from seedfeed.ops._compose import native_ops, transform_spec
 
 __all__ = ["Arrays", "ImageFolder", "ImageList", "Mix", "TarShards", "Tokens"]
 
 _Path: TypeAlias = str | os.PathLike[str]
+
+# Assigning one of these changes what one of torchvision's datasets gives.
+_TORCHVISIONS = frozenset(
+    {"transform", "transforms", "target_transform", "loader", "root", "data", "samples", "imgs"}
+    | {"targets", "labels", "classes", "class_to_idx"}
+)
 
 
 def _text(name: str, value: Any) -> str:
@@ -31,12 +39,15 @@ def _text(name: str, value: Any) -> str:
 
 
 def _path(name: str, value: Any) -> str:
-    return _text(name, os.path.abspath(_text(name, value)))
+    return _text(name, absolute(_text(name, value)))
 
 
 def _patterns(paths: _Path | Iterable[_Path]) -> dict[str, Any]:
     many = [paths] if isinstance(paths, str) or not isinstance(paths, Iterable) else paths
-    return {"paths": [_text("a path", path) for path in many], "root": _path("root", ".")}
+    patterns = [_text("a path", path) for path in many]
+    if not all(map(os.path.isabs, patterns)):
+        return {"paths": patterns, "root": _path("root", ".")}
+    return {"paths": patterns}
 
 
 def _image_options(classes: Sequence[str] | None, exif: bool) -> dict[str, Any]:
@@ -52,17 +63,70 @@ class Source:
     """A dataset that native workers read. A source lists its files once, when it is made."""
 
     def __init__(self, kind: dict[str, Any], transform: Any = None) -> None:
-        self._spec = {**kind, "transform": transform_spec(transform)}
+        self._spec = kind
+        self._set_transform(transform)
         self._scanned: _core.ScanResult | None = None
-        len(self)  # This scans now, so that a bad path is an error where the user wrote it.
+        # This scans now, so that a bad path is an error where the user wrote it.
+        for warning in self._scan.warnings:
+            warnings.warn(warning, stacklevel=3)
+
+    def _set_transform(self, transform: Any) -> None:
+        self._ops = tuple(native_ops(transform))
+        # A copy of this source may share the dict, so it is replaced and not changed.
+        self._spec = {**self._spec, "transform": transform_spec(self._ops)}
+
+    @property
+    def transform(self) -> Any:
+        """The ops, as a tuple, or None. A new transform holds from each loader's next epoch."""
+        if "transform" in vars(self):  # A subclass has stored the one that it was given.
+            return vars(self)["transform"]
+        return self._ops or None
+
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        self._set_transform(transform)
+        vars(self).pop("transform", None)
+
+    def _current_spec(self) -> dict[str, Any]:
+        """Returns the source as a job has it."""
+        return self._spec
 
     @property
     def _scan(self) -> _core.ScanResult:
         """The result of the scan. A source that has been unpickled scans again at its first use."""
         if self._scanned is None:
-            with closing(_daemon.connect()) as client:
-                self._scanned = client.scan(_core.Job(json.dumps({"source": self._spec})))
+            self._scanned = self._scan_anew()
         return self._scanned
+
+    def _scan_anew(self) -> _core.ScanResult:
+        return _scanning.scan(self._spec)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuses, or warns of, an assignment that would not reach the workers."""
+        if name.startswith("_"):
+            return object.__setattr__(self, name, value)
+        ours = next(kind for kind in type(self).__mro__ if kind.__module__ == __name__)
+        subclassed = ours is not type(self)
+        if subclassed and sys._getframe(1).f_code.co_name == "__init__":
+            if name == "transform" and "_spec" not in vars(self):
+                return vars(self).update(transform=value)
+            return object.__setattr__(self, name, value)
+        arguments = inspect.signature(ours).parameters
+        fields = (it["name"] for it in self._spec.get("arrays", {}).get("fields", ()))
+        if name == "transform" and name in arguments:
+            pass
+        elif name in {*arguments, *_TORCHVISIONS, *fields}:
+            raise ArgumentError(
+                f"{name} cannot be assigned on a native {ours.__name__}, whose workers would not "
+                "see it; make a new source"
+            )
+        elif not subclassed and name not in vars(self):
+            warnings.warn(
+                f"a native {ours.__name__} has no setting {name!r}, so assigning it does not "
+                "change its samples",
+                stacklevel=2,
+            )
+        return object.__setattr__(self, name, value)
 
     def __len__(self) -> int:
         return self._scan.samples
@@ -77,7 +141,7 @@ class Source:
         return {**vars(self), "_scanned": None}
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {json.dumps(self._spec, ensure_ascii=False)}>"
+        return f"<{type(self).__name__} {json.dumps(self._current_spec(), ensure_ascii=False)}>"
 
 
 class _Labelled(Source):
@@ -197,6 +261,8 @@ class Mix(_Labelled):
     all of them. That count is also the default `length`.
     """
 
+    _sources: Sequence[Source] = ()  # A Mix that release 0.1 pickled has only its job.
+
     def __init__(
         self, sources: Sequence[Source], weights: Sequence[float], length: int | None = None
     ) -> None:
@@ -210,7 +276,21 @@ class Mix(_Labelled):
         }
         if length is not None:
             mix["length"] = whole_number("length", length, 1, 2**48)
+        self._sources = sources
         super().__init__({"mix": mix})
+        _scanning.end_scans()
+
+    def _current_spec(self) -> dict[str, Any]:
+        if not self._sources:
+            return self._spec
+        sources = [source._spec for source in self._sources]
+        return {**self._spec, "mix": {**self._spec["mix"], "sources": sources}}
+
+    def _scan_anew(self) -> _core.ScanResult:
+        if not self._sources:
+            return super()._scan_anew()
+        parts = [source._scan for source in self._sources]
+        return _core.ScanResult.join(_scanning.job_of(self._spec), parts)
 
 
 def find_source(dataset: Any) -> tuple[Source | None, NDArray[np.uint64] | None]:

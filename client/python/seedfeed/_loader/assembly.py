@@ -11,6 +11,7 @@ from seedfeed._orders.run import Run
 from seedfeed._orders.sampling import SamplerArguments, choose_seed, recognise, shards_itself
 from seedfeed._orders.shown import ShownSamplers, holds_view
 from seedfeed._orders.views import SequentialView, ShuffledView
+from seedfeed._scanning import end_scans
 
 
 def assemble(
@@ -49,6 +50,9 @@ def assemble(
     shown = ShownSamplers(given, view, custom is not None, arguments.batch_size, drop_last)
     sampling, batching, _ = shown.read(run.samples, shown.sampler, shown.batch_sampler)
     run.start(sampling, batching, seed, arguments.seed is not None)
+    end_scans()
+    if doubt := run.order.doubt():
+        warnings.warn(doubt, stacklevel=3)
     if earlier is not None and arguments.generator is None and sampling.generator is None:
         run.adopt_seed(earlier.progress.seed)
     return Driver(backend, run, shown)

@@ -110,7 +110,7 @@ class NativeBackend(Backend):
         cache_bytes(arguments.cache)
 
     def job_fields(self, arguments: Arguments) -> dict[str, Any]:
-        return {**_tuning(arguments, queues=1), "batch_size": 64, "source": self._source._spec}
+        return {**_tuning(arguments, queues=1), "batch_size": 64}
 
     def keeps_workers(self, arguments: Arguments) -> bool:
         return True

@@ -210,7 +210,10 @@ class Driver:
         order = self._current_order(arguments)
         if order.spec.dataset.scan is None or isinstance(order, CustomOrder):
             raise _core.Error("only a native source in a built-in order can be written as a job")
-        return order.job.json(self.run.progress.seed)
+        text, warning = order.job.json(self.run.progress.seed)
+        if warning:
+            warnings.warn(warning, stacklevel=3)
+        return text
 
     def _read(self, arguments: Arguments) -> tuple[Sampling, Batching, bool]:
         return self.shown.read(self.run.samples, arguments.sampler, arguments.batch_sampler)

@@ -62,7 +62,7 @@ class Identifier:
             digests.append(self._seen[-1][1])
         contents = "-".join(digests)
         if isinstance(dataset, Source) and (native := self._of_source(contents)):
-            return native
+            return native._replace(source=dataset._current_spec())
         method = getattr(self._dataset, "fingerprint", None)
         fingerprint = ascii(str(method())) if callable(method) else ""
         return DatasetIdentity(length_of(self._dataset) or 0, fingerprint, contents)

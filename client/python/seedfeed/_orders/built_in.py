@@ -22,8 +22,13 @@ class BuiltInOrder(Order):
             self._plan = _core.Plan.of_source(self.job, dataset.scan)
         if sampling.in_blocks:
             self._plan.deal_in_blocks()
-        self.identity = _core.Identity(self.job, dataset.samples, dataset.fingerprint, None)
+        self.identity = _core.Identity(
+            self.job, dataset.samples, dataset.fingerprint, None, dataset.scan
+        )
         self.length = self._plan.length
+
+    def doubt(self) -> str:
+        return self._plan.doubt_about_mix()
 
     def count_steps(self) -> int:
         return self._plan.steps

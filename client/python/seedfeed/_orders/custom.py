@@ -24,7 +24,7 @@ class CustomOrder(Order):
         role = "batch sampler" if spec.batching.size is None else "sampler"
         name = f"the {role} {type(sampling.custom).__name__}"  # Stored states hold this text.
         custom = name, 1 if sampling.deal else sampling.world_size
-        self.identity = _core.Identity(self.job, *spec.dataset[:2], custom)
+        self.identity = _core.Identity(self.job, *spec.dataset[:2], custom, spec.dataset.scan)
         self._stride = spec.stride
 
     def count_steps(self) -> int:

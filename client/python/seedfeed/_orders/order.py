@@ -21,9 +21,10 @@ class DatasetIdentity(NamedTuple):
     contents: str  # A restore warns of other contents.
     scan: _core.ScanResult | None = None  # Set for a native source.
     subset: NDArray[np.uint64] | None = None  # Set for a Subset of a native source.
+    source: dict[str, Any] | None = None  # A native source as a job has it, with its transform.
 
     def same_as(self, other: "DatasetIdentity") -> bool:
-        return self[:3] == other[:3]
+        return self[:3] == other[:3] and self.source == other.source
 
 
 class Batching(NamedTuple):
@@ -60,7 +61,13 @@ class Order(ABC):
         self.spec = spec
         size, drop_last = spec.batching
         job = {**spec.job, "batch_size": size or spec.job["batch_size"], "drop_last": drop_last}
+        if spec.dataset.source is not None:
+            job["source"] = spec.dataset.source
         self.job = _core.Job(json.dumps(job | fields), spec.dataset.subset, spec.sampling.weights)
+
+    def doubt(self) -> str:
+        """Returns a warning about this order, or an empty string."""
+        return ""
 
     @abstractmethod
     def count_steps(self) -> int:

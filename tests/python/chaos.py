@@ -1,19 +1,22 @@
-"""Kills Seedfeed's processes at random while a trainer checks every batch.
+"""Kills and stops Seedfeed's processes at random while trainers check every batch.
 
 As a script it is `./run soak`: chaos.py KILLS SECONDS.
 """
 
 import ctypes
+import gc
 import os
 import random
 import signal
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +24,7 @@ import numpy as np
 import seedfeed as sf
 from support import (
     AUGMENT,
+    SEEDFEED,
     Made,
     alive,
     descendants,
@@ -36,13 +40,14 @@ EPOCHS = 50
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def kill(pid):
-    """Kills a process only if it is still our descendant, since its pid may have been reused."""
-    with suppress(OSError):
-        if pid in descendants(os.getpid()):
-            os.kill(pid, signal.SIGKILL)
-            return True
-    return False
+def send(pids, number=signal.SIGKILL):
+    """Signals only those that are still our descendants, since a pid may have been reused."""
+    sent, ours = 0, set(descendants(os.getpid()))
+    for pid in filter(ours.__contains__, pids):
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+            sent += 1
+    return sent
 
 
 def snapshots_of(workers):
@@ -51,29 +56,70 @@ def snapshots_of(workers):
     return [] if group in (None, os.getpgid(0)) else members_of(group)
 
 
-class Killer(threading.Thread):
-    """Each kill picks a worker, a snapshot, a template or the daemon of one of the loaders."""
+class Killer:
+    """Each fault picks workers, a snapshot, a template or the daemon of one of the loaders.
 
-    def __init__(self, loaders, kills, seconds, seed):
-        super().__init__(daemon=True)
-        self.loaders, self.kills, self.pause = loaders, kills, seconds / kills
-        self.chance, self.done = random.Random(seed), Counter()
+    A burst kills all of a loader's workers. A pause is a stop that is continued, and from any other
+    stop the loader must recover by itself.
+    """
 
-    def run(self):
-        while self.done.total() < self.kills:
-            time.sleep(self.chance.uniform(0, 2 * self.pause))
-            name = self.chance.choice(list(self.loaders))
-            stats = self.loaders[name].stats()
-            with suppress(OSError):
-                workers, daemon = stats["worker_pids"], stats["daemon_pid"]
-                victims = {"worker": workers, "daemon": [daemon]}
-                if name == "python":
-                    victims["snapshot"] = snapshots_of(workers)
-                elif name == "spawned":
-                    victims["template"] = sorted(set(descendants(daemon)) - set(workers))
-                (role,) = self.chance.choices(list(victims), [7, 1.5, 1.5][: len(victims)])
-                if victims[role] and kill(self.chance.choice(victims[role])):
-                    self.done[f"{name} {role}"] += 1
+    def __init__(self, loaders, seed):
+        self.loaders, self.chance, self.done = loaders, random.Random(seed), Counter()
+
+    def run(self, signals, seconds, failed):
+        while self.done.total() < signals and not failed():
+            with suppress(OSError):  # A process has ended while it was being looked at.
+                sent = self.strike(self.chance.choice(list(self.loaders)))
+                time.sleep(self.chance.uniform(0, 2 * sent * seconds / signals))
+
+    def strike(self, name):
+        loader, pick = self.loaders[name], self.chance.choices
+        stats = loader.stats()
+        workers, daemon = stats["worker_pids"], stats["daemon_pid"]
+        victims = {"worker": workers, "daemon": [daemon]}
+        if loader.multiprocessing_context:
+            victims["template"] = sorted(set(descendants(daemon)) - set(workers))
+        elif isinstance(loader.dataset, Made):
+            victims["snapshot"] = snapshots_of(workers)
+        # A template takes seconds to import, and must have time to do so between faults.
+        slow_start = bool(loader.multiprocessing_context)
+        (role,) = pick(list(victims), [25 if slow_start else 7, 1, 1][: len(victims)])
+        bursts, stops = 8 * (role == "worker"), 2 * (role != "daemon" or not loader.socket)
+        (fault,) = pick(["kill", "pause", "burst", "stop"], [70, 20, bursts, stops])
+        pids = victims[role] if fault == "burst" or not victims[role] else pick(victims[role])
+        sent = send(pids, signal.SIGSTOP if fault in ("pause", "stop") else signal.SIGKILL)
+        if fault == "pause":
+            time.sleep(self.chance.uniform(0, 0.1))
+            send(pids, signal.SIGCONT)
+        self.done[name, role, fault] += sent
+        return sent
+
+    def count(self, place):
+        """Adds up the signals by loader (0), by role (1) or by fault (2)."""
+        kinds = sorted({key[place] for key in self.done})
+        return {it: sum(n for key, n in self.done.items() if key[place] == it) for it in kinds}
+
+
+@contextmanager
+def restarting_daemon(socket):
+    """Runs a shared daemon, and starts it again whenever it dies."""
+    running, ended = [], threading.Event()
+
+    def serve():
+        while not ended.is_set():
+            running.append(subprocess.Popen([SEEDFEED, "serve", "--socket", socket, "--workers=3"]))
+            running[-1].wait()
+
+    (thread := threading.Thread(target=serve, daemon=True)).start()
+    try:
+        assert eventually(socket.exists)
+        yield
+    finally:
+        ended.set()
+        while thread.is_alive():
+            running[-1].send_signal(signal.SIGCONT)
+            running[-1].terminate()
+            thread.join(1)
 
 
 def footprint(pid):
@@ -82,34 +128,54 @@ def footprint(pid):
     return int(status.split("RssAnon:")[1].split()[0]) / 1024, len(os.listdir(f"/proc/{pid}/fd"))
 
 
-def chaos(datasets, kills, seconds, seed=0, each_epoch=lambda: None):
-    """Returns the kills by kind and the batches checked. Raises if one batch differs."""
+def jobs_of(native, python, socket):
+    """Maps each loader's name to its dataset and its options."""
+    return {
+        "native": (native, {"num_workers": 2}),
+        "wide native": (native, {"num_workers": 32}),
+        "shared native": (native, {"socket": socket}),
+        "python": (python, {"num_workers": 2}),
+        "wide python": (python, {"num_workers": 32}),
+        "shared python": (python, {"num_workers": 2, "socket": socket}),
+        "spawned": (python, {"num_workers": 2, "multiprocessing_context": "spawn"}),
+    }
 
-    def make(name, workers):
-        options = {"persistent_workers": workers > 0, "seed": 0, "output": "numpy"}
-        options["multiprocessing_context"] = "spawn" if name == "spawned" else None
-        return sf.DataLoader(datasets[name], 4, True, num_workers=workers, **options)
 
-    expected = {}
-    for name in datasets:
-        with make(name, 0) as calm:
-            expected[name] = [[rows_of(batch) for batch in calm] for _ in range(EPOCHS)]
-    loaders = {name: make(name, 2) for name in datasets}
-    held = {name: next(iter(loader)) for name, loader in loaders.items()}
-    killer, checked = Killer(loaders, kills, seconds, seed), 0
-    killer.start()
-    while killer.is_alive():
-        for name, loader in loaders.items():
+def chaos(jobs, signals, seconds, seed=0, each_epoch=lambda: None):
+    """Returns the Killer and the number of batches checked. Raises if one batch differs or fails."""
+
+    def make(dataset, **options):
+        return sf.DataLoader(dataset, 4, True, seed=0, output="numpy", **options)
+
+    def train(name):
+        loader, checked = loaders[name], 0
+        while not over.is_set():
             epoch = loader.epoch % EPOCHS
             loader.set_epoch(epoch)
-            assert [rows_of(batch) for batch in loader] == expected[name][epoch]
-            assert rows_of(held[name]) == expected[name][0][0]
+            assert [rows_of(batch) for batch in loader] == expected[name][epoch], name
+            assert rows_of(held[name]) == expected[name][0][0], name
             checked += len(loader)
-        each_epoch()
-    assert killer.done.total() == kills
-    for loader in loaders.values():
-        loader.close()
-    return killer.done, checked
+            each_epoch()
+        return checked
+
+    expected, loaders, over = {}, {}, threading.Event()
+    for name, (dataset, options) in jobs.items():
+        with make(dataset) as calm:
+            expected[name] = [[rows_of(batch) for batch in calm] for _ in range(EPOCHS)]
+        loaders[name] = make(dataset, persistent_workers=True, timeout=2, **options)
+    held = {name: next(iter(loader)) for name, loader in loaders.items()}
+    killer = Killer(loaders, seed)
+    try:
+        with ThreadPoolExecutor(len(jobs)) as threads:
+            trainers = [threads.submit(train, name) for name in jobs]
+            try:
+                killer.run(signals, seconds, lambda: any(it.done() for it in trainers))
+            finally:
+                over.set()
+        return killer, sum(it.result() for it in trainers)
+    finally:
+        for loader in loaders.values():
+            loader.close()
 
 
 def recovery_milliseconds(dataset, method, victim):
@@ -121,7 +187,7 @@ def recovery_milliseconds(dataset, method, victim):
         for _ in range(20):
             pid = int(np.ravel(loader.stats()[victim])[0])
             begun = time.perf_counter()
-            kill(pid)
+            send([pid])
             assert eventually(lambda: not alive(pid))  # noqa: B023
             loader.get_batch(0, 0)
             times.append(1000 * (time.perf_counter() - begun))
@@ -134,16 +200,33 @@ def soak(kills, seconds):
     with tempfile.TemporaryDirectory() as folder:
         for i in range(64):
             save(noise(200, 200 + i, i), Path(folder) / "a" / f"{i}.jpg")
-        datasets = {
-            "native": sf.ImageFolder(folder, AUGMENT),
-            "python": Made(64, lambda index: (index, np.random.rand(5000))),
-        }
-        datasets["spawned"] = datasets["python"]
-        usage = []
-        done, checked = chaos(
-            datasets, kills, seconds, each_epoch=lambda: usage.append(footprint(os.getpid()))
-        )
-        print(f"{checked} batches unchanged through {dict(sorted(done.items()))}")
+        native = sf.ImageFolder(folder, AUGMENT)
+        python = Made(64, lambda index: (index, np.random.rand(5000)))
+        socket, before = Path(folder) / "socket", footprint(os.getpid())
+        usage, zombies, due = [], set(), [0.0]
+
+        def each_epoch():
+            if time.monotonic() < due[0]:
+                return
+            due[0] = time.monotonic() + 1
+            usage.append(footprint(os.getpid()))
+            # A zombie that has stayed for a second is an orphan, which only we can reap.
+            found = {pid for pid in descendants(os.getpid()) if not alive(pid)}
+            for pid in found & zombies:
+                with suppress(ChildProcessError):
+                    os.waitpid(pid, os.WNOHANG)
+            zombies.update(found)
+            zombies.intersection_update(found)
+
+        with restarting_daemon(socket):
+            killer, checked = chaos(jobs_of(native, python, socket), kills, seconds, 0, each_epoch)
+        print(f"{checked} batches unchanged through {killer.done.total()} signals")
+        print(*map(killer.count, range(3)), sep="\n")
+        assert eventually(lambda: not any(map(alive, descendants(os.getpid()))))
+        del killer
+        gc.collect()
+        assert footprint(os.getpid())[1] == before[1]
+        print("no process and no descriptor is left")
         tenth = len(usage) // 10
         early, late = np.median(usage[tenth : 2 * tenth], 0), np.median(usage[-tenth:], 0)
         print(f"trainer: {early[0]:.1f} to {late[0]:.1f} MiB, {early[1]:.0f} to {late[1]:.0f} fds")
@@ -151,12 +234,12 @@ def soak(kills, seconds):
         assert late[1] <= early[1]
 
         # This part keeps one daemon alive. Above, each was killed long before a leak could show.
-        with sf.DataLoader(datasets["native"], 4, num_workers=2) as loader:
+        with sf.DataLoader(native, 4, num_workers=2) as loader:
             daemon, usage = loader.stats()["daemon_pid"], []
-            for _ in range(kills):
+            for _ in range(kills := min(kills, 1000)):
                 list(loader)
                 usage.append(footprint(daemon))
-                kill(loader.stats()["worker_pids"][-1])
+                send(loader.stats()["worker_pids"][-1:])
             tenth = max(kills // 10, 1)
             early, late = np.median(usage[:tenth], 0), np.median(usage[-tenth:], 0)
         print(f"one daemon through {kills} more kills of its workers:")
@@ -164,7 +247,7 @@ def soak(kills, seconds):
         assert late[0] < early[0] + 1
         assert late[1] <= early[1]
 
-        for name, dataset in datasets.items():
+        for name, dataset in [("native", native), ("python", python), ("spawned", python)]:
             method = "spawn" if name == "spawned" else None
             for role, victim in [("worker", "worker_pids"), ("daemon", "daemon_pid")]:
                 print(f"recovery, {name} {role}: {recovery_milliseconds(dataset, method, victim)}")

@@ -14,16 +14,21 @@ import pytest
 
 import reference
 import seedfeed as sf
-from chaos import chaos
+from chaos import chaos, jobs_of, restarting_daemon
 from support import Made, daemon, descendants, eventually, pull, rows_of
 
 NOISY = Made(24, lambda index: (index, np.random.rand(3)))
 CLEAN = {"multiprocessing_context": "spawn"}
 
 
-def test_random_kills_leave_the_stream_unchanged(source):
-    done, checked = chaos({"native": source, "python": NOISY}, kills=40, seconds=12, seed=1)
-    assert {"native worker", "native daemon", "python daemon"} <= done.keys()
+def test_random_kills_stops_and_bursts_leave_the_stream_unchanged(source, socket):
+    jobs = jobs_of(source, NOISY, socket)
+    del jobs["spawned"]
+    with restarting_daemon(socket):
+        killer, checked = chaos(jobs, signals=600, seconds=12, seed=1)
+    assert killer.done.total() >= 600
+    assert all(killer.count(1)[role] for role in ("worker", "daemon", "snapshot"))
+    assert all(killer.count(2)[fault] for fault in ("kill", "pause", "burst"))
     assert checked > 0
 
 

@@ -9,8 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+import operations
+import scale
 from chart import draw
-from scale import FIGURES, ROUNDS
+from scale import ROUNDS
+
+FIGURES = scale.FIGURES | operations.FIGURES
 
 # Maps each workload to its peers, and each peer to the ratio that Seedfeed should reach, if any.
 WORKS = {

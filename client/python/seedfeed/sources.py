@@ -152,7 +152,7 @@ class _Labelled(Source):
 
 
 class ImageFolder(_Labelled):
-    """Images at root/class/name.jpg, numbered as torchvision numbers them.
+    """Images at root/class/name.jpg, numbered in torchvision's order.
 
     Its batches are (image, label). `transform` is a list of ops or a torchvision Compose. `classes`
     fixes the numbering, as a validation folder that lacks some classes needs. Photos are turned
@@ -235,7 +235,7 @@ class Arrays(Source):
 class Tokens(Source):
     """Windows of `seq_len + 1` tokens, as int64, that start every `stride` and stay in one file.
 
-    `paths` is as in TarShards. A file that is not .npy needs `dtype`.
+    `paths` is as in TarShards. A raw file needs `dtype`, unless a Megatron index is beside it.
     """
 
     def __init__(

@@ -156,6 +156,8 @@ def chaos(jobs, signals, seconds, seed=0, each_epoch=lambda: None):
             assert rows_of(held[name]) == expected[name][0][0], name
             checked += len(loader)
             each_epoch()
+            # Seven loaders at full speed would leave a new template no time for its imports.
+            time.sleep(random.uniform(0, 0.02 * len(loader)))
         return checked
 
     expected, loaders, over = {}, {}, threading.Event()

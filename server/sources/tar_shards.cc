@@ -70,7 +70,7 @@ proto::Catalog ScanTarShards(const proto::Source& source, Scanner& scanner) {
   std::string warning;  // Only the first is given, since the shards are likely to be alike.
   for (const std::string& path : paths) {
     const auto warn = [&](const std::string& text) {
-      if (warning.empty()) warning = path + ": " + text;
+      if (warning.empty()) warning = fmt::format("{}: {}", path, text);
     };
     Within(path, [&] {
       const InputFile file(path.c_str());

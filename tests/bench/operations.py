@@ -91,7 +91,8 @@ def hung_mount(photos, scratch):
             thread.join()
             rules()
             daemon.terminate()
-        yield f"{name}: {share:.2f} of its rate alone, {'meeting' if share >= 0.5 else 'MISSING'} 0.5"
+        verdict = "meeting" if share >= 0.5 else "MISSING"
+        yield f"{name}: {share:.2f} of its rate alone, {verdict} 0.5"
 
 
 FIGURES = {it.__name__: it for it in (many_sources, hung_mount)}

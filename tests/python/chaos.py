@@ -142,7 +142,7 @@ def jobs_of(native, python, socket):
 
 
 def chaos(jobs, signals, seconds, seed=0, each_epoch=lambda: None):
-    """Returns the Killer and the number of batches checked. Raises if one batch differs or fails."""
+    """Returns the Killer and the number of batches checked. Raises if one differs or fails."""
 
     def make(dataset, **options):
         return sf.DataLoader(dataset, 4, True, seed=0, output="numpy", **options)

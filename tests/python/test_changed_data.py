@@ -119,12 +119,14 @@ def test_an_image_that_was_reported_as_bad_may_be_mended(tmp_path):
 @pytest.mark.parametrize("kind", ["tar", "tokens"])
 def test_a_stale_file_is_opened_again(tmp_path, kind):
     write(tmp_path / "data", kind)
-    with mirrored(tmp_path / "data", tmp_path / "nfs") as rules:
-        with sf.DataLoader(read(tmp_path / "nfs", kind), 40, num_workers=1) as loader:
-            expected = rows_of(loader.get_batch(0, 0))
-            rules(stale=True)
-            assert rows_of(loader.get_batch(0, 0)) == expected
-            assert loader.stats()["worker_restarts"] == 0
+    with (
+        mirrored(tmp_path / "data", tmp_path / "nfs") as rules,
+        sf.DataLoader(read(tmp_path / "nfs", kind), 40, num_workers=1) as loader,
+    ):
+        expected = rows_of(loader.get_batch(0, 0))
+        rules(stale=True)
+        assert rows_of(loader.get_batch(0, 0)) == expected
+        assert loader.stats()["worker_restarts"] == 0
 
 
 def test_a_worker_keeps_to_its_descriptors_however_many_files_its_jobs_have(tmp_path, socket):

@@ -185,7 +185,7 @@ def test_a_dataset_may_move_but_not_change(photos, source):
     with pytest.warns(UserWarning, match="transform has changed"):
         sf.DataLoader(sf.ImageFolder(moved, sf.Resize((8, 8)))).load_state_dict(state)
     save(noise(9, 9), moved / "class0" / "00.png")
-    with pytest.raises(sf.Error, match="its files have other sizes$"):
+    with pytest.raises(sf.Error, match=r"its files have other sizes$"):
         sf.DataLoader(sf.ImageFolder(moved, AUGMENT)).load_state_dict(state)
 
 

@@ -175,8 +175,8 @@ def native_ops(transform: Any) -> list[Op]:
     if (culprit := flattener.types.culprit()) is not None:
         raise _cannot_run(
             culprit,
-            "torchvision passes over a ToDtype that gets a Pillow image, and a ToTensor that gets a "
-            "tensor, so its result would differ; use ToImage and then ToDtype with scale=True",
+            "torchvision passes over a ToDtype that gets a Pillow image, and a ToTensor that gets "
+            "a tensor, so its result would differ; use ToImage and then ToDtype with scale=True",
         )
     return ops
 

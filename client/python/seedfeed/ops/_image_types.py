@@ -1,7 +1,8 @@
 """Follows an image's type through a transform, both as torchvision has it and as Seedfeed does.
 
-torchvision's ImageFolder starts with a Pillow image, and some of its ops pass over a Pillow image or
-a tensor. Seedfeed's ops always act. The two agree only if they have the same type wherever it matters.
+torchvision's ImageFolder starts with a Pillow image, and some of its ops pass over a Pillow image
+or a tensor. Seedfeed's ops always act. The two agree only if they have the same type wherever it
+matters.
 """
 
 from typing import Any, NamedTuple

@@ -41,6 +41,7 @@ JobId WorkerPool::Add(JobDelegate& delegate, Scheduler::JobOptions options) {
 
 void WorkerPool::Remove(JobId job) {
   delegates_.erase(job);
+  slow_tasks_.erase(job);
   scheduler_.RemoveJob(job);
   for (const Worker& worker : workers_) {
     Process* process = worker.process.get();
@@ -210,7 +211,10 @@ void WorkerPool::Collect(WorkerId id) {
         if (task == nullptr || task->id != done.task)
           Fail("it answered a task that it was not given");
         const Duration busy(done.stats.busy_nanoseconds() & INT64_MAX);
-        if (delegates_.contains(task->job)) delegates_[task->job]->AddStats(done.stats);
+        if (delegates_.contains(task->job)) {
+          delegates_[task->job]->AddStats(done.stats);
+          if (launcher_.can_add_workers()) NoteReadTime(*task, done.stats);
+        }
         process.held.pop_front();
         scheduler_.Finish(
             id,

@@ -90,11 +90,12 @@ class WorkerPool {
     JobId job;
     std::string activity;
   };
-  // A job that has had a blocked worker lately.
+  // A job that has had a blocked worker, or slow reads, lately.
   struct HoldUp {
     Duration since_seen{};
     Duration length{};
-    std::string activity;
+    std::string text;
+    bool blocked = false;
     bool logged = false;
   };
 
@@ -122,6 +123,7 @@ class WorkerPool {
   void WatchKilled();
   void WatchLaunches();
   void NoteHoldUps();
+  void NoteReadTime(const Scheduler::Task& task, const TaskStats& stats);
   void AdjustStandIns();
   void DismissOne();
   // Fails the waiting batches of each job that has left too many undead workers.
@@ -149,6 +151,7 @@ class WorkerPool {
   std::deque<Worker> workers_;
   std::list<Undead> undead_;
   std::map<JobId, HoldUp> hold_ups_;
+  std::map<JobId, int> slow_tasks_;  // For each job, how many tasks in a row had slow reads.
   uint32_t restarts_ = 0;
   std::vector<Sample> task_samples_;
   EventLoop::Subscription tick_;

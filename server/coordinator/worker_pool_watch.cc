@@ -13,6 +13,9 @@ using namespace std::chrono_literals;
 
 // A worker is blocked if it has had a task for this long, and has neither progressed nor computed.
 constexpr Duration kBlockedAfter = 400ms;
+// A job whose reads take this long for each sample keeps its workers from the others too, though
+// none of them stays blocked.
+constexpr Duration kSlowRead = 20ms;
 // A job's stand-ins stay for this long after its last blocked worker, because a job with a timeout
 // blocks one worker after another.
 constexpr Duration kHoldUpLasts = 2s;
@@ -118,9 +121,23 @@ void WorkerPool::NoteHoldUps() {
     HoldUp& hold_up = hold_ups_[scheduler_.Current(id)->job];
     hold_up.since_seen = {};
     hold_up.length = std::max(hold_up.length, stalled);
-    if (hold_up.activity.empty()) hold_up.activity = DescribeActivity(id);
+    if (!std::exchange(hold_up.blocked, true))
+      hold_up.text = "a worker was blocked" + DescribeActivity(id);
   }
   std::erase_if(hold_ups_, [](const auto& it) { return it.second.since_seen > kHoldUpLasts; });
+}
+
+void WorkerPool::NoteReadTime(const Scheduler::Task& task, const TaskStats& stats) {
+  const Duration reading(stats.nanoseconds[kReadStage]);
+  const bool slow = reading > kSlowRead * task.rows &&
+                    stats.nanoseconds[kReadStage] > stats.busy_nanoseconds() / 2;
+  if (!slow) return void(slow_tasks_.erase(task.job));
+  // One slow task may only have been kept waiting for a core.
+  if (++slow_tasks_[task.job] < 2) return;
+  HoldUp& hold_up = hold_ups_[task.job];
+  hold_up.since_seen = {};
+  if (hold_up.blocked) return;
+  hold_up.text = fmt::format("reading a sample takes {} ms", reading / task.rows / 1ms);
 }
 
 void WorkerPool::AdjustStandIns() {
@@ -143,8 +160,7 @@ void WorkerPool::AdjustStandIns() {
   if (!others_wait || present >= wanted) return;
   for (auto& [job, hold_up] : hold_ups_) {
     if (std::exchange(hold_up.logged, true)) continue;
-    spdlog::warn("{}: a worker is blocked{}, so the other jobs get new workers", TitleOf(job),
-                 hold_up.activity);
+    spdlog::warn("{}: {}, so the other jobs get new workers", TitleOf(job), hold_up.text);
   }
   for (WorkerId id = 0; present < wanted; ++id) {
     if (id == workers_.size()) workers_.emplace_back().vacant = true;
@@ -200,13 +216,13 @@ WorkerPool::Stall WorkerPool::StallOf(JobId job) const {
   }
   const auto hold_up = hold_ups_.find(job);
   if (stall.text.empty() && hold_up != hold_ups_.end()) {
-    stall = {hold_up->second.length,
-             "workers have been blocked, the first" + hold_up->second.activity};
+    stall = {hold_up->second.length, hold_up->second.text};
   }
   const std::string undead = DescribeUndead(job);
   if (!undead.empty()) stall.text += (stall.text.empty() ? "" : "; ") + undead;
   stall.severe = stall.length >= kSevereStall || !undead.empty() ||
-                 (hold_up != hold_ups_.end() && hold_up->second.length >= kShownStall);
+                 (hold_up != hold_ups_.end() && hold_up->second.blocked &&
+                  hold_up->second.length >= kShownStall);
   return stall;
 }
 

@@ -83,6 +83,17 @@ def test_a_job_on_a_hung_mount_is_named_and_holds_up_no_other(
         assert pull(sf.DataLoader(sick_source, 4, seed=0, socket=socket), 3) == expected
 
 
+def test_a_job_on_a_slow_mount_is_named_and_gets_stand_ins(photos, source, socket, tmp_path):
+    with mirrored(photos, tmp_path / "slow") as rules, daemon(socket, 1) as served:
+        slow = sf.DataLoader(sf.ImageFolder(tmp_path / "slow", AUGMENT), socket=socket)
+        rules(hold=[READ], seconds=0.04)
+        with pulling(slow) as errors, pulling(sf.DataLoader(source, 4, socket=socket)):
+            assert f"{tmp_path}/slow" in read_until(served.stderr, "get new workers")
+            assert eventually(lambda: len(status_of(socket)["worker_pids"]) == 2)
+            assert (bool(slow.stats()["stall"]), errors) == (True, [])
+        rules()
+
+
 @pytest.mark.parametrize("kind", ["native", "fork", "spawn"])
 def test_workers_that_cannot_be_killed_give_an_error_and_do_not_pile_up(photos, tmp_path, kind):
     with mirrored(photos, tmp_path / "sick") as rules:

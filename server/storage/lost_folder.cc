@@ -1,20 +1,56 @@
 #include "server/storage/lost_folder.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <map>
+#include <vector>
 
 #include "common/base/fail.h"
 
 namespace seedfeed {
 namespace {
 
-// A folder that was already lost at the scan is told from a misspelt one by how many files it has.
-constexpr int kFewestInAFolder = 7;
-constexpr int kMostToLookFor = 256;
+namespace fs = std::filesystem;
+
+// If this many other files of a folder are missing, and none is there, that is no chance.
+constexpr size_t kFewestInAFolder = 7;
+constexpr size_t kMostToLookFor = 256;
 
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+bool IsEmpty(const fs::path& folder) {
+  std::error_code error;
+  return fs::is_empty(folder, error) && !error;
+}
+
+// Returns the highest missing folder above a file, or nothing if the file's folder exists.
+fs::path MissingFolder(const fs::path& file) {
+  fs::path missing;
+  for (fs::path it = file.parent_path(); it.has_relative_path() && !Exists(it);
+       it = it.parent_path()) {
+    missing = it;
+  }
+  return missing;
+}
+
+[[noreturn]] void FailLost(const fs::path& folder) {
+  if (!Exists(folder)) Fail("cannot open {}: {}", folder.native(), std::strerror(ENOENT));
+  Fail("the files that are listed in {} are missing; is a file system not mounted?",
+       folder.native());
+}
+
+void CheckTargetOfLink(fs::path path) {
+  std::error_code error;
+  int links = 0;
+  for (; links < 40 && fs::is_symlink(path, error); ++links) {
+    path = path.parent_path() / fs::read_symlink(path, error);
+  }
+  if (links > 0 && (!Exists(path.parent_path()) || IsEmpty(path.parent_path()))) {
+    FailLost(path.parent_path());
+  }
+}
 
 }  // namespace
 
@@ -22,34 +58,38 @@ void CheckFolderOf(uint64_t missing, bool existed, uint64_t count,
                    const std::function<void(uint64_t, std::string&)>& path_of) {
   std::string path;
   path_of(missing, path);
-  // This is the file's folder or, if that is missing, the highest missing folder above it.
-  std::filesystem::path folder = std::filesystem::path(path).parent_path();
-  const bool folder_exists = Exists(folder);
-  while (!folder_exists && folder.has_relative_path() && !Exists(folder.parent_path())) {
-    folder = folder.parent_path();
-  }
-  if (existed && !folder_exists) {
-    Fail("cannot open {}: {}", folder.native(), std::strerror(ENOENT));
-  }
-  // The steps grow, so that both near and far rows are looked at.
-  const std::string prefix = folder / "";
+  if (existed) CheckTargetOfLink(path);
+  const fs::path gone = MissingFolder(path);
+  // A missing folder below an empty one is what an unused mount point looks like.
+  if (!gone.empty() && IsEmpty(gone.parent_path())) FailLost(gone);
+
+  // Other rows are grouped by the length of the folder that they share with this one. The steps
+  // grow, so that both near and far rows are looked at.
+  std::map<size_t, std::vector<uint64_t>, std::greater<>> relatives;
   std::string other;
-  int others = 0;
-  for (uint64_t step = 1; step < count && others < kMostToLookFor; step += 1 + step / 32) {
+  for (uint64_t step = 1; step < count; step += 1 + step / 128) {
     for (const uint64_t item : {missing - step, missing + step}) {
       if (item >= count) continue;
       path_of(item, other);
-      if (!other.starts_with(prefix) || other == path) continue;
-      if (Exists(other)) return;
-      ++others;
+      if (other == path) continue;
+      const std::string_view common(path.begin(), std::ranges::mismatch(path, other).in1);
+      relatives[common.rfind('/')].push_back(item);
     }
   }
-  struct stat link {};
-  const bool dangles = lstat(path.c_str(), &link) == 0;
-  if (existed ? others > 0 || dangles : others >= kFewestInAFolder) {
-    Fail("the files that are listed in {} are missing; is a file system not mounted?",
-         folder.native());
+  // The nearest folder that has a file still there, or enough that are not, decides.
+  size_t others = 0;
+  for (const auto& [length, items] : relatives) {
+    const size_t stride = items.size() / kMostToLookFor + 1;
+    for (size_t i = 0; i < items.size(); i += stride, ++others) {
+      path_of(items[i], other);
+      if (Exists(other)) return;
+    }
+    const fs::path folder = path.substr(0, length);
+    if (others >= kFewestInAFolder || (existed && (!Exists(folder) || IsEmpty(folder)))) {
+      FailLost(gone.empty() || Exists(folder) ? folder : gone);
+    }
   }
+  if (existed && !gone.empty()) FailLost(gone);
 }
 
 }  // namespace seedfeed

@@ -1,8 +1,10 @@
 """Data that changes or vanishes under a run, or between a checkpoint and its resume."""
 
 import io
+import itertools
 import json
 import os
+import random
 import resource
 import shutil
 import signal
@@ -187,6 +189,50 @@ def test_many_deleted_files_and_a_misspelt_folder_are_still_bad_samples(tmp_path
         (tmp_path / "a" / f"{number:02}.bmp").unlink()
     loader = sf.DataLoader(source, 41, on_error="replace", seed=0)
     assert len(pull(loader)) == 20
+
+
+def spread_out(root, folders, files):
+    """Writes a shuffled manifest of links to one image, half of them below `root / "mount"`."""
+    save(noise(2, 2), root / "0.png")
+    names = itertools.product(["here", "mount"], range(folders), range(files))
+    paths = [root / top / str(folder) / f"{file}.png" for top, folder, file in names]
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        os.link(root / "0.png", path)
+    random.Random(0).shuffle(paths)
+    (root / "list.csv").write_text("path,label\n" + "".join(f"{it},0\n" for it in paths))
+    return paths
+
+
+@pytest.mark.parametrize("files", [1, 4, 50])
+def test_in_a_shuffled_manifest_scattered_losses_are_replaced_and_a_mount_is_not(tmp_path, files):
+    paths = spread_out(tmp_path, 100, files)
+    source = sf.ImageList(tmp_path / "list.csv")
+    for path in paths[::50]:
+        shutil.rmtree(path.parent) if files == 1 else path.unlink()
+    assert len(pull(sf.DataLoader(source, 200, on_error="replace"))) == len(paths) * 49 // 50
+    for path in tmp_path.glob("mount/*/*"):
+        path.unlink()
+    with pytest.raises(sf.Error, match="not mounted"):
+        list(sf.DataLoader(sf.ImageList(tmp_path / "list.csv"), 200, on_error="replace"))
+
+
+def test_links_into_a_lost_store_are_raised_though_their_neighbours_are_there(tmp_path):
+    write(tmp_path / "store", "folder")
+    write(tmp_path / "data", "folder")
+    (tmp_path / "data" / "a" / "link.bmp").symlink_to(tmp_path / "store" / "a" / "00.bmp")
+    source = sf.ImageFolder(tmp_path / "data")
+    shutil.rmtree(tmp_path / "store")
+    with pytest.raises(sf.Error, match=r"cannot open .*store"):
+        whole(source, on_error="replace")
+
+
+def test_torchvisions_own_error_for_a_lost_folder_is_not_replaced(tmp_path):
+    from torchvision.io import decode_image
+
+    dataset = Made(4, lambda i: i if i else decode_image(tmp_path / "a" / "0.png"))
+    with pytest.raises(RuntimeError, match="No such file"):
+        list(sf.DataLoader(dataset, on_error="replace"))
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -6,6 +6,7 @@ Only a bad sample may be replaced, or else the stream would depend on the networ
 import errno
 import functools
 import os
+import re
 import signal
 from collections.abc import Iterator
 from types import FrameType
@@ -32,6 +33,7 @@ _PASSING_TEXTS = (
 )
 _PASSING_STATUSES = frozenset({401, 403, 407, 408, 425, 429, *range(500, 600)})
 _CUDA_IN_A_FORK = ("re-initialize cuda in forked", "cuda error: initialization error")
+_MISSING_FILE = re.compile(r"No such file or directory: '(.+?)'")
 _FILES_OF_A_LOST_FOLDER = 4
 
 _missing_files: dict[str, set[str]] = {}  # The key is a folder that is missing or empty.
@@ -67,8 +69,10 @@ def _http_statuses(error: BaseException) -> Iterator[Any]:
 
 def _is_in_lost_folder(error: BaseException) -> bool:
     """Tells a missing file from the loss of its folder, as when a file system is unmounted."""
-    name = getattr(error, "filename", None)
-    if not isinstance(error, FileNotFoundError) or not isinstance(name, str | bytes | os.PathLike):
+    quoted = _MISSING_FILE.search(str(error))  # torchvision raises a RuntimeError with this text.
+    name = error.filename if isinstance(error, FileNotFoundError) else None
+    name = name or (quoted and quoted[1])
+    if not isinstance(name, str | bytes | os.PathLike):
         return False
     try:
         path = os.path.realpath(os.fsdecode(name))

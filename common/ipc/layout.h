@@ -120,9 +120,9 @@ struct TaskRecord {
   uint32_t valid_rows;
   Sharing sharing;
   uint8_t has_objects;  // This is copied from the request.
-  // It is 1 if one of a native task's samples has been reported as bad, so that the user may have
-  // mended its file.
-  uint8_t may_be_mended;
+  // If this is 1, the further samples are not to be read ahead. They are those of the task that
+  // have been reported as bad, whose files the user may have mended.
+  uint8_t lists_mended;
   uint64_t cache_slot;
   Sample first;   // The batch's first sample, for MixUp and CutMix.
   Sample before;  // The sample in the row before `first_row`. Row 0 comes after the last row.

@@ -133,9 +133,11 @@ std::shared_ptr<void> OpenJob::FillTask(BatchId id, TaskRecord& record,
   record.before = batch.samples[(record.first_row + record.batch_rows - 1) % record.batch_rows];
   const auto first = batch.samples.begin() + record.first_row;
   samples.assign(first, first + record.rows);
-  const auto was_bad = [this](const Sample& it) { return bad_samples_.contains(it.index); };
-  record.may_be_mended = was_bad(record.before) || std::ranges::any_of(samples, was_bad) ? 1 : 0;
-  read_ahead_.Take(record.rows, samples);
+  if (bad_samples_.contains(record.before.index)) samples.push_back(record.before);
+  std::copy_if(first, first + record.rows, std::back_inserter(samples),
+               [this](const Sample& it) { return bad_samples_.contains(it.index); });
+  record.lists_mended = samples.size() > record.rows ? 1 : 0;
+  if (record.lists_mended == 0) read_ahead_.Take(record.rows, samples);
   return batch.claim.entry;
 }
 

@@ -1,5 +1,6 @@
 #include "server/sources/image_reader.h"
 
+#include <algorithm>
 #include <climits>
 
 #include "common/base/fail.h"
@@ -39,7 +40,7 @@ std::optional<Image> ImageReader::DecodeIfUndamaged() {
 
 std::optional<Image> ImageReader::FetchWhole(const ImageSource::Stored& stored,
                                              Workspace& workspace) {
-  auto& [trace, cache, may_be_mended, arena] = workspace;
+  auto& [trace, cache, mended, arena] = workspace;
   std::optional<ImageCache::ImageId> id;
   if (cache != nullptr) {
     const std::optional<Image> found = cache->Find(id.emplace(stored.file(), stored.offset, exif_));
@@ -70,7 +71,7 @@ void ImageReader::Load(uint64_t item, const Key& key, std::span<std::byte* const
   LazyImage& image = whole ? static_cast<LazyImage&>(cached) : decoder_;
   source_.pipeline()->Run(image, key, workspace.arena, workspace.trace, out[0]);
   if (out.size() > 1) std::memcpy(out[1], &stored.label, sizeof stored.label);
-  if (!stored.own || workspace.may_be_mended) return;
+  if (!stored.own || std::ranges::count(workspace.mended, key.index, &Sample::index) > 0) return;
   // This comes last, so that a file which has been damaged since the scan is a bad sample.
   stored.own->Refresh();
   stored.version->Check(stored.own->status());

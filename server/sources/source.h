@@ -13,6 +13,7 @@
 #include "common/base/trace.h"
 #include "common/ipc/fields.h"
 #include "common/ipc/scan_result.h"
+#include "common/stream/order.h"
 #include "common/stream/random.h"
 #include "server/image/arena.h"
 #include "server/sources/index.h"
@@ -27,8 +28,9 @@ class Pipeline;
 struct Workspace {
   Trace& trace;
   ImageCache* cache = nullptr;  // Null if the daemon has no cache.
-  bool may_be_mended = false;   // An image is then read even if it has changed since the scan.
-  Arena arena = {};             // Reset before each sample.
+  // The images of these samples are read even if they have changed since the scan.
+  std::span<const Sample> mended = {};
+  Arena arena = {};  // Reset before each sample.
 };
 
 // Loads a source's samples in a worker. It holds whatever that takes: decoders, open files,

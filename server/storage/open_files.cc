@@ -23,11 +23,15 @@ size_t DescriptorBudget() {
 }
 
 InputFile OpenVersion(std::string_view path, const FileVersion& version) {
-  return Within(path, [&] {
+  try {
     InputFile file(std::string(path).c_str());
     version.Check(file);
     return file;
-  });
+  } catch (const StaleFile& error) {
+    Fail<StaleFile>("{}: {}", path, error.what());
+  } catch (const Error& error) {
+    Fail("{}: {}", path, error.what());
+  }
 }
 
 }  // namespace

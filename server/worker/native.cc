@@ -66,7 +66,7 @@ class NativeWorker : BatchFiller::Observer {
     for (const Sample& sample : task.to_read_ahead) {
       filler.WillNeed(sample.index, workspace_);
     }
-    workspace_.may_be_mended = record.may_be_mended != 0;
+    workspace_.mended = record.lists_mended != 0 ? task.to_read_ahead : std::span<const Sample>();
     if (record.sharing != Sharing::kFollow) {
       filler.Fill({record.seed, record.epoch, record.batch_rows, record.first_row, task.samples,
                    record.first, record.before},

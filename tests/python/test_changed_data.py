@@ -118,6 +118,17 @@ def test_an_image_that_was_reported_as_bad_may_be_mended(tmp_path):
         )
 
 
+def test_mending_one_image_does_not_excuse_its_neighbour(tmp_path):
+    path = write(tmp_path, "folder")
+    loader = sf.DataLoader(sf.ImageFolder(tmp_path), 2, num_workers=1)
+    path.write_bytes(b"")
+    with pytest.raises(sf.Error, match="empty"):
+        loader.get_batch(0, 19)
+    write(tmp_path, "folder", version=1)
+    with pytest.raises(sf.Error, match=r"38.bmp.*since it was listed"):
+        loader.get_batch(0, 19)
+
+
 @pytest.mark.parametrize("kind", ["tar", "tokens"])
 def test_a_stale_file_is_opened_again(tmp_path, kind):
     write(tmp_path / "data", kind)

@@ -31,8 +31,10 @@ void CheckGap(uint64_t from, uint64_t to, uint64_t headers, const Warn& warn) {
     if (fills(blocks)) return;
   }
   // These sizes fit by chance much more often, since the usual record has 20 blocks.
-  for (uint64_t blocks = 200; blocks <= 10'000; blocks += 100) {
-    if (!fills(blocks)) continue;
+  for (uint64_t blocks = 130; blocks <= 10'000; ++blocks) {
+    const bool round =
+        blocks % 100 == 0 || (blocks < 1024 && (blocks % 10 == 0 || blocks % 32 == 0));
+    if (!round || !fills(blocks)) continue;
     return warn(
         fmt::format("from byte {} to {} it holds nothing, which is taken for the padding of "
                     "`tar -b{}`; if it was not written so, copy it again",

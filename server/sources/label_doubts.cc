@@ -24,12 +24,14 @@ std::optional<Number> ParseNumber(std::string_view text) {
 }
 
 // Returns whether the text is two or more items, each of which is a number or is itself a label.
+// Any items count if a bar or a semicolon parts them.
 bool IsList(std::string_view text, const std::unordered_set<std::string_view>& labels) {
   constexpr std::string_view kSeparators = " \t\r\n,;|()";
+  const bool marked = text.find_first_of("|;") != text.npos;
   int items = 0;
   for (size_t at = 0; (at = text.find_first_not_of(kSeparators, at)) != text.npos; ++items) {
     const std::string_view item = text.substr(at, text.find_first_of(kSeparators, at) - at);
-    if (!ParseNumber<double>(item) && !labels.contains(item)) return false;
+    if (!marked && !ParseNumber<double>(item) && !labels.contains(item)) return false;
     at += item.size();
   }
   return items > 1;
@@ -39,7 +41,8 @@ Look LookOf(std::string_view text, const std::unordered_set<std::string_view>& l
   if (const std::optional<int64_t> number = ParseNumber<int64_t>(text)) {
     return std::to_string(*number) == text ? Look::kInteger : Look::kOddInteger;
   }
-  if (ParseNumber<double>(text)) return Look::kFraction;
+  if (ParseNumber<double>(text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0))))
+    return Look::kFraction;
   if (IsList(text, labels)) return Look::kList;
   if ((text.starts_with('{') && text.ends_with('}')) ||
       (text.starts_with('[') && text.ends_with(']'))) {
@@ -88,11 +91,12 @@ std::optional<LabelDoubt> FindLabelDoubt(std::span<const SeenLabel> labels,
     row_balance += sign * static_cast<int64_t>(label.rows);
     label_balance += sign;
   }
-  if (row_balance <= 0 && label_balance <= 0) return std::nullopt;
+  const bool mostly_data = row_balance > 0 || label_balance > 0;
 
   // Among integers the odd one out is to blame. Among names it is the first that is not one.
   const bool has_integers = std::ranges::count(looks, Look::kInteger) > 0;
   const auto blamed = std::ranges::find_if(looks, [&](Look look) {
+    if (!mostly_data) return look == Look::kList;
     return has_integers ? look != Look::kInteger : look < Look::kMissing;
   });
   if (blamed == looks.end()) return std::nullopt;

@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <memory>
+#include <set>
 
 #include "common/base/fail.h"
 #include "common/base/text.h"
@@ -40,13 +42,11 @@ class Globber {
   Matches matches;
 
  private:
-  // Follows links, except those to a folder that it is within.
+  // Follows links, but enters each folder only once, so that no file is listed twice.
   void Descend(const std::string& folder, size_t part) {
     struct stat status {};
     if (stat((folder + ".").c_str(), &status) != 0) return NoteFault(folder);
-    const std::tuple identity(status.st_dev, status.st_ino, part);
-    if (std::ranges::count(ancestors_, identity) > 0) return;
-    ancestors_.push_back(identity);
+    if (!entered_.emplace(status.st_dev, status.st_ino, part).second) return;
     const bool last = part + 1 == parts_.size();
     if (!last) Match(folder, part + 1);
     for (const std::string& name : List(folder, "*")) {
@@ -59,7 +59,6 @@ class Globber {
         matches.paths.push_back(path);
       }
     }
-    ancestors_.pop_back();
   }
 
   std::vector<std::string> List(const std::string& folder, const char* pattern) {
@@ -73,6 +72,7 @@ class Globber {
       }
     }
     if (errno != 0) NoteFault(folder);
+    std::ranges::sort(names);
     return names;
   }
 
@@ -83,7 +83,7 @@ class Globber {
   }
 
   std::vector<std::string> parts_;
-  std::vector<std::tuple<dev_t, ino_t, size_t>> ancestors_;
+  std::set<std::tuple<dev_t, ino_t, size_t>> entered_;
 };
 
 }  // namespace
@@ -92,6 +92,12 @@ Matches Glob(const std::string& folder, const std::string& pattern) {
   Globber globber(pattern);
   globber.Match(folder, 0);
   std::vector<std::string>& paths = globber.matches.paths;
+  if (pattern.find("**") != std::string::npos) {
+    std::erase_if(paths, [](const std::string& path) {
+      std::error_code ignored;
+      return std::filesystem::is_directory(path, ignored);
+    });
+  }
   std::ranges::sort(paths);
   paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
   std::ranges::sort(globber.matches.forbidden);

@@ -12,8 +12,8 @@ struct Matches {
 };
 
 // Matches `pattern` below `folder`, which is empty or ends in a slash, and is taken literally. Only
-// a dot matches a dot at the start of a name. Throws if a folder cannot be read for any other
-// reason.
+// a dot matches a dot at the start of a name. A pattern with "**" matches no folder. Throws if a
+// folder cannot be read for any other reason.
 Matches Glob(const std::string& folder, const std::string& pattern);
 
 }  // namespace seedfeed

@@ -76,6 +76,15 @@ std::vector<std::string> FindFiles(const google::protobuf::RepeatedPtrField<std:
     const std::string folder =
         pattern.starts_with('/') || root.empty() ? "" : root + (root.ends_with('/') ? "" : "/");
     const bool literal = access((folder + pattern).c_str(), F_OK) == 0;
+    const auto misplaced = [](const std::string& part) {
+      return part != "**" && part.find("**") != std::string::npos;
+    };
+    if (!literal && std::ranges::any_of(Split(pattern, '/'), misplaced)) {
+      warnings.push_back(
+          fmt::format("in {}, ** matches within one name, as * does; to search all folders, write "
+                      "it between slashes, as in **/*.tar",
+                      pattern));
+    }
     for (const std::string& it : literal ? std::vector{pattern} : ExpandBraces(pattern, 1 << 20)) {
       if (access((folder + it).c_str(), F_OK) == 0) {
         files.push_back(folder + it);

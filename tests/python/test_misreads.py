@@ -51,6 +51,9 @@ def shard(path, members):
         ([0.5, 1.25, -3e-7], "line 2: the label '0.5' looks like a number"),
         ([1, "0 3", 2], "line 3: the label '0 3' looks like a list"),
         (["cat", "cat|dog", "dog", "dog|cat", "cat|dog"], "'cat|dog' looks like a list"),
+        (["cat", "dog", "cat dog"], "'cat dog' looks like a list"),
+        (["cat;dog", "cat;bird"], "'cat;dog' looks like a list"),
+        (["12%", "7.5%"], "looks like a number"),
         (['{"class": 1}', '{"class": 2}'], "looks like JSON"),
         (["001", "002", "010"], "'001' becomes 0"),
     ],
@@ -91,10 +94,13 @@ def test_two_stars_match_any_depth(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         np.save(tmp_path / name, [number] * 2)
     (tmp_path / "a" / "b" / "loop").symlink_to(tmp_path / "a")
+    with pytest.warns(UserWarning, match="between slashes"):
+        sf.Tokens(tmp_path / "**.npy", 1)
     for pattern, expected in [
         ("**/*.npy", [0, 1, 2, 3]),
         ("**/**/[0-9].npy", None),
         ("a/**", [1, 2]),
+        ("**/*", None),
         ("**/c/2.npy", [2]),
         ("*/*.npy", [1, 3]),
         ("{z,a}/**/?.npy", [3, 1, 2]),
@@ -188,6 +194,18 @@ def test_no_other_assignment_is_ignored_in_silence(photos, source, tmp_path):
             super().__init__(root, transform)
             self.root, self.transform = root, transform
 
+    class Early(sf.ImageFolder):
+        def __init__(self):
+            self.transform = AUGMENT
+            super().__init__(photos)
+            self.finish()
+
+        def finish(self):
+            self.root, self.target_transform = photos, str
+
+    with pytest.warns(UserWarning, match=r"pass it as an argument|'target_transform'") as caught:
+        Early()
+    assert len(caught) == 2
     pets = Pets(photos, AUGMENT)
     pets.note = "ours"
     assert (pets.root, pets.note, whole(pets).image.shape) == (photos, "ours", (23, 3, 16, 16))
@@ -215,7 +233,7 @@ def test_a_rank_that_a_mix_starves_of_a_source_is_warned(tmp_path, weights, rank
     assert len(caught) == warned
 
 
-@pytest.mark.parametrize("blocks", [256, 2048, 1000])
+@pytest.mark.parametrize("blocks", [256, 2048, 160, 250, 1000])
 def test_a_shard_may_have_large_records(tmp_path, blocks):
     save(noise(4, 4), tmp_path / "0.png")
     subprocess.run(["tar", f"-b{blocks}", "-cf", "s.tar", "0.png"], cwd=tmp_path, check=True)
@@ -226,7 +244,7 @@ def test_a_shard_may_have_large_records(tmp_path, blocks):
         warnings.simplefilter("always", UserWarning)
         (images,) = whole(sf.TarShards(tmp_path / "s.tar", label=None))
     assert np.array_equal(images.transpose(0, 2, 3, 1), [noise(4, 4), noise(4, 4, 1)])
-    assert len(caught) == (blocks == 1000)
+    assert len(caught) == (blocks not in (256, 2048))
 
 
 def test_a_key_that_comes_again_is_another_sample_as_in_webdataset(tmp_path):

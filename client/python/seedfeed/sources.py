@@ -5,6 +5,7 @@ import json
 import keyword
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, TypeAlias
@@ -22,10 +23,24 @@ __all__ = ["Arrays", "ImageFolder", "ImageList", "Mix", "TarShards", "Tokens"]
 _Path: TypeAlias = str | os.PathLike[str]
 
 # Assigning one of these changes what one of torchvision's datasets gives.
-_TORCHVISIONS = frozenset(
-    {"transform", "transforms", "target_transform", "loader", "root", "data", "samples", "imgs"}
-    | {"targets", "labels", "classes", "class_to_idx"}
-)
+_TORCHVISION_INPUTS = frozenset({"transforms", "target_transform", "loader", "samples", "imgs"})
+_TORCHVISIONS = _TORCHVISION_INPUTS | {
+    "transform",
+    "root",
+    "data",
+    "targets",
+    "labels",
+    "classes",
+    "class_to_idx",
+}
+
+
+def _warn_of_no_effect(kind: type, name: str) -> None:
+    warnings.warn(
+        f"a native {kind.__name__} has no setting {name!r}, so assigning it does not change its "
+        "samples",
+        stacklevel=3,
+    )
 
 
 def _text(name: str, value: Any) -> str:
@@ -65,6 +80,12 @@ class Source:
     def __init__(self, kind: dict[str, Any], transform: Any = None) -> None:
         self._spec = kind
         self._set_transform(transform)
+        if transform is None and vars(self).get("transform") is not None:
+            warnings.warn(
+                "the workers do not run a transform that is assigned before the source's __init__; "
+                "pass it as an argument",
+                stacklevel=3,
+            )
         self._scanned: _core.ScanResult | None = None
         # This scans now, so that a bad path is an error where the user wrote it.
         for warning in self._scan.warnings:
@@ -107,9 +128,11 @@ class Source:
             return object.__setattr__(self, name, value)
         ours = next(kind for kind in type(self).__mro__ if kind.__module__ == __name__)
         subclassed = ours is not type(self)
-        if subclassed and sys._getframe(1).f_code.co_name == "__init__":
+        if subclassed and self._is_being_made():
             if name == "transform" and "_spec" not in vars(self):
                 return vars(self).update(transform=value)
+            if name in _TORCHVISION_INPUTS and value is not None:
+                _warn_of_no_effect(ours, name)
             return object.__setattr__(self, name, value)
         arguments = inspect.signature(ours).parameters
         fields = (it["name"] for it in self._spec.get("arrays", {}).get("fields", ()))
@@ -121,12 +144,14 @@ class Source:
                 "see it; make a new source"
             )
         elif not subclassed and name not in vars(self):
-            warnings.warn(
-                f"a native {ours.__name__} has no setting {name!r}, so assigning it does not "
-                "change its samples",
-                stacklevel=2,
-            )
+            _warn_of_no_effect(ours, name)
         return object.__setattr__(self, name, value)
+
+    def _is_being_made(self) -> bool:
+        return any(
+            frame.f_code.co_name == "__init__" and any(it is self for it in frame.f_locals.values())
+            for frame, _ in traceback.walk_stack(sys._getframe(1))
+        )
 
     def __len__(self) -> int:
         return self._scan.samples

@@ -32,8 +32,9 @@ void CheckGap(uint64_t from, uint64_t to, uint64_t headers, const Warn& warn) {
   }
   // These sizes fit by chance much more often, since the usual record has 20 blocks.
   for (uint64_t blocks = 130; blocks <= 10'000; ++blocks) {
-    const bool round =
-        blocks % 100 == 0 || (blocks < 1024 && (blocks % 10 == 0 || blocks % 32 == 0));
+    // Within a file, the unknown length of the headers would let nearly any gap fit a finer size.
+    const bool fine = headers == 0 && blocks < 1024 && (blocks % 10 == 0 || blocks % 32 == 0);
+    const bool round = fine || blocks % 100 == 0;
     if (!round || !fills(blocks)) continue;
     return warn(
         fmt::format("from byte {} to {} it holds nothing, which is taken for the padding of "

@@ -236,10 +236,10 @@ def test_a_rank_that_a_mix_starves_of_a_source_is_warned(tmp_path, weights, rank
 @pytest.mark.parametrize("blocks", [256, 2048, 160, 250, 1000])
 def test_a_shard_may_have_large_records(tmp_path, blocks):
     save(noise(4, 4), tmp_path / "0.png")
-    subprocess.run(["tar", f"-b{blocks}", "-cf", "s.tar", "0.png"], cwd=tmp_path, check=True)
     save(noise(4, 4, 1), tmp_path / "1.png")
-    second = subprocess.check_output(["tar", f"-b{blocks}", "-cf-", "1.png"], cwd=tmp_path)
-    (tmp_path / "s.tar").write_bytes((tmp_path / "s.tar").read_bytes() + second)
+    archives = [["0.png", "1.png"]] if blocks in (160, 250) else [["0.png"], ["1.png"]]
+    tar = ["tar", f"-b{blocks}", "-C", tmp_path, "-cf-"]
+    (tmp_path / "s.tar").write_bytes(b"".join(subprocess.check_output(tar + it) for it in archives))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         (images,) = whole(sf.TarShards(tmp_path / "s.tar", label=None))

@@ -63,14 +63,13 @@ bool Children::Reap() {
   }
 }
 
-std::chrono::nanoseconds CpuWatch::IdleFor(pid_t pid, std::chrono::nanoseconds elapsed) {
+double CpuWatch::Share(pid_t pid, std::chrono::nanoseconds elapsed) {
   clockid_t clock = 0;
   timespec time{};
   if (clock_getcpuclockid(pid, &clock) == 0) clock_gettime(clock, &time);
   const auto used = std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-  // A process that only wakes now and then, to see whether it can go on, is not computing.
-  const bool computed = std::chrono::abs(used - std::exchange(used_, used)) > elapsed / 100;
-  return idle_ = computed ? std::chrono::nanoseconds() : idle_ + elapsed;
+  return std::chrono::duration<double>(std::chrono::abs(used - std::exchange(used_, used))) /
+         elapsed;
 }
 
 pid_t SpawnSelf(const std::string& role, Fds fds) {

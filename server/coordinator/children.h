@@ -68,13 +68,14 @@ class Children {
 // Tells a process that computes from one that is blocked, without touching any file system.
 class CpuWatch {
  public:
-  // Returns for how long the process has used no CPU time. `elapsed` is the time since the last
+  // Returns the share of a core that the process has used in the time `elapsed` since the last
   // call.
-  std::chrono::nanoseconds IdleFor(pid_t pid, std::chrono::nanoseconds elapsed);
+  double Share(pid_t pid, std::chrono::nanoseconds elapsed);
+  // Returns whether it has done more in that time than wake to see if it can go on.
+  bool Computed(pid_t pid, std::chrono::nanoseconds elapsed) { return Share(pid, elapsed) > 0.01; }
 
  private:
   std::chrono::nanoseconds used_{};
-  std::chrono::nanoseconds idle_{};
 };
 
 // Starts another copy of the running executable, even if its file has since been replaced. The copy

@@ -81,7 +81,7 @@ std::optional<pid_t> TemplateLauncher::Launch(uint32_t number, Fds fds) {
 }
 
 bool TemplateLauncher::Busy(Duration elapsed) {
-  return process_ && cpu_.IdleFor(process_->pid(), elapsed) == Duration();
+  return process_ && cpu_.Computed(process_->pid(), elapsed);
 }
 
 bool TemplateLauncher::GiveUp(Duration waited) {

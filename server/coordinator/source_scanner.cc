@@ -68,7 +68,7 @@ void SourceScanner::OnHelperEnd(const std::string& fault) {
 void SourceScanner::Watch() {
   constexpr std::chrono::seconds kSecond(1);
   watching_ = loop_.After(kSecond, [this] { Watch(); });
-  idle_seconds_ = cpu_.IdleFor(helper_->pid(), kSecond) == Duration() ? 0 : idle_seconds_ + 1;
+  idle_seconds_ = cpu_.Computed(helper_->pid(), kSecond) ? 0 : idle_seconds_ + 1;
   const std::string source = OneLine(DescribeSource(*source_));
   if (idle_seconds_ > 1 && helper_->stopped()) {
     spdlog::warn("the scan of {} was stopped, and starts again", source);

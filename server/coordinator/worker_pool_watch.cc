@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A worker is blocked if it has had a task for this long, and has neither progressed nor computed.
+// A worker is blocked if it has spent this long on one task while it hardly computed.
 constexpr Duration kBlockedAfter = 400ms;
 // A job whose reads take this long for each sample keeps its workers from the others too, though
 // none of them stays blocked.
@@ -112,17 +112,15 @@ void WorkerPool::NoteHoldUps() {
     hold_up.length += kTick;
   }
   for (WorkerId id = 0; id < workers_.size(); ++id) {
-    const Duration stalled = scheduler_.StalledFor(id);
-    if (stalled == Duration()) continue;
-    Process& process = *workers_[id].process;
-    if (std::min(stalled, process.cpu.IdleFor(process.child->pid(), kTick)) < kBlockedAfter) {
-      continue;
-    }
-    HoldUp& hold_up = hold_ups_[scheduler_.Current(id)->job];
+    const Scheduler::Task* task = scheduler_.Current(id);
+    if (task == nullptr || workers_[id].process->WaitedOn(*task, kTick) < kBlockedAfter) continue;
+    HoldUp& hold_up = hold_ups_[task->job];
     hold_up.since_seen = {};
-    hold_up.length = std::max(hold_up.length, stalled);
-    if (!std::exchange(hold_up.blocked, true))
-      hold_up.text = "a worker was blocked" + DescribeActivity(id);
+    hold_up.length = std::max(hold_up.length, kBlockedAfter);
+    if (hold_up.blocked) continue;
+    hold_up.blocked = scheduler_.StalledFor(id) >= kBlockedAfter;
+    hold_up.text =
+        (hold_up.blocked ? "a worker was blocked" : "a worker waits long") + DescribeActivity(id);
   }
   std::erase_if(hold_ups_, [](const auto& it) { return it.second.since_seen > kHoldUpLasts; });
 }

@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+
 #include "common/base/fail.h"
 #include "common/ipc/worker_link.h"
 
@@ -38,6 +40,13 @@ int WorkerProcess::TriesAfter(int wait_status, const Scheduler::Task* task) cons
   const bool own_fault =
       kill_reason.empty() ? !KilledFromOutside(wait_status) : HasBegun(task) || setting_up();
   return own_fault ? Scheduler::kMaxDeaths : kTriesAmidKills;
+}
+
+Duration WorkerProcess::WaitedOn(const Scheduler::Task& task, Duration tick) {
+  if (std::exchange(watched_task_, task.id) != task.id) return waited_ = {};
+  constexpr double kComputing = 0.1;
+  waited_ += cpu_.Share(child->pid(), tick) < kComputing ? tick : -tick;
+  return waited_ = std::clamp<Duration>(waited_, {}, std::chrono::seconds(1));
 }
 
 void WorkerProcess::Kill(const std::string& reason) {

@@ -33,6 +33,9 @@ struct WorkerProcess {
   // Returns how many deaths like this one `task` is allowed, or 0 if the task had no part in it.
   int TriesAfter(int wait_status, const Scheduler::Task* task) const;
 
+  // Call this on each tick. Returns how much longer the worker has waited on `task` than computed.
+  Duration WaitedOn(const Scheduler::Task& task, Duration tick);
+
   // Kills the process. The first reason that is not empty is kept.
   void Kill(const std::string& reason);
   // Asks a Python worker to write its stack.
@@ -49,13 +52,16 @@ struct WorkerProcess {
   std::deque<std::shared_ptr<void>> held;  // What FillTask returned for each of its tasks.
   std::string kill_reason;                 // Why the pool killed the process, if it did.
   std::optional<Duration> killed_for;      // The time since then.
-  CpuWatch cpu;
-  bool surplus = false;  // It was killed because the pool no longer needs it.
+  bool surplus = false;                    // It was killed because the pool no longer needs it.
   std::chrono::steady_clock::time_point born;
   bool served = false;
 
  private:
   bool HasBegun(const Scheduler::Task* task) const;
+
+  CpuWatch cpu_;
+  uint64_t watched_task_ = 0;
+  Duration waited_{};
 };
 
 }  // namespace seedfeed

@@ -83,10 +83,12 @@ def test_a_job_on_a_hung_mount_is_named_and_holds_up_no_other(
         assert pull(sf.DataLoader(sick_source, 4, seed=0, socket=socket), 3) == expected
 
 
-def test_a_job_on_a_slow_mount_is_named_and_gets_stand_ins(photos, source, socket, tmp_path):
+@pytest.mark.parametrize("rows", [1, 23])
+def test_a_job_on_a_slow_mount_is_named_and_gets_stand_ins(photos, source, socket, tmp_path, rows):
     with mirrored(photos, tmp_path / "slow") as rules, daemon(socket, 1) as served:
-        slow = sf.DataLoader(sf.ImageFolder(tmp_path / "slow", AUGMENT), socket=socket)
-        rules(hold=[READ], seconds=0.04)
+        slow = sf.DataLoader(sf.ImageFolder(tmp_path / "slow", AUGMENT), rows, socket=socket)
+        pull(slow, 3)  # Its tasks are now sized for quick reads.
+        rules(hold=[READ], seconds=0.04 if rows == 1 else 0.25)
         with pulling(slow) as errors, pulling(sf.DataLoader(source, 4, socket=socket)):
             assert f"{tmp_path}/slow" in read_until(served.stderr, "get new workers")
             assert eventually(lambda: len(status_of(socket)["worker_pids"]) == 2)

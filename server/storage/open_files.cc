@@ -57,10 +57,14 @@ const Mapping& OpenFiles::Map(std::string_view path, const FileVersion& version)
 }
 
 OpenFiles::Entry& OpenFiles::Use(std::string_view path, const FileVersion& version) {
+  if (!entries_.empty() && entries_.front().version == &version && entries_.front().used) {
+    return entries_.front();
+  }
   if (const auto found = places_.find(&version); found != places_.end()) {
     const Entries::iterator entry = found->second;
+    if (entry->used) return *entry;
     // Reading the mapping of a file that has shrunk would end the process.
-    if (entry->used || entry->mapping.size() == 0 || Check(entry)) {
+    if (entry->mapping.size() == 0 || Check(entry)) {
       entries_.splice(entries_.begin(), entries_, entry);
       entry->used = true;
       return *entry;

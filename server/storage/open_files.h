@@ -51,7 +51,7 @@ class OpenFiles {
   static inline thread_local size_t jobs = 0;
   static inline thread_local size_t open_in_all = 0;
 
-  Entries entries_;  // The most recently used come first.
+  Entries entries_;  // Those of the most recent task come first.
   std::unordered_map<const FileVersion*, Entries::iterator> places_;
 };
 

@@ -31,8 +31,7 @@ using Duration = std::chrono::nanoseconds;
 // - A worker holds tasks of one job at a time, so that one job's stall never holds up another's
 //   task.
 // - A free worker goes to the job that holds the fewest, and among those to the one that has had
-// the
-//   least time. So a job on slow storage gets no more than its share.
+//   the least time. So a job on slow storage gets no more than its share.
 class Scheduler {
  public:
   static constexpr int kMaxDeaths = 3;

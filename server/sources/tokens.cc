@@ -41,8 +41,7 @@ std::vector<std::string> WithoutIndexes(std::vector<std::string> paths) {
   return paths;
 }
 
-// Returns the type of a raw file's tokens: the one given, or the one in the Megatron index beside
-// it.
+// Returns the type of a raw file's tokens: the one given, or else its Megatron index's.
 std::optional<DType> RawType(const std::string& path, std::optional<DType> given) {
   if (!path.ends_with(".bin")) return given;
   const std::string index = path.substr(0, path.size() - 3) + "idx";

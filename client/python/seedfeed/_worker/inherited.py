@@ -25,6 +25,7 @@ class _File(NamedTuple):
     fd: int
     flags: int
     offset: int
+    status: os.stat_result
 
 
 def _replace(fd: int, path: str, flags: int) -> None:
@@ -51,10 +52,10 @@ class Inheritance:
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
         for fd in map(int, os.listdir("/proc/self/fd")):
             with suppress(OSError):  # The listing's own descriptor is closed by now.
-                mode = os.fstat(fd).st_mode
+                mode = (status := os.fstat(fd)).st_mode
                 if stat.S_ISREG(mode) and fd > 2 and not os.readlink(_link(fd)).startswith(_OURS):
                     flags = fcntl.fcntl(fd, fcntl.F_GETFL)
-                    self._files.append(_File(fd, flags, os.lseek(fd, 0, os.SEEK_CUR)))
+                    self._files.append(_File(fd, flags, os.lseek(fd, 0, os.SEEK_CUR), status))
                 elif stat.S_ISCHR(mode) and os.readlink(_link(fd)).startswith(_GPU_DEVICES):
                     self._devices.append(fd)
 
@@ -70,13 +71,16 @@ class Inheritance:
         that sharing, so a file that is open for writing is left alone unless the dataset holds it.
         """
         held = None
-        for fd, flags, offset in self._files:
+        for fd, flags, offset, status in self._files:
             access = flags & os.O_ACCMODE
             if access == os.O_RDWR and held is None:
                 held = _held_descriptors(dataset)
             if access == os.O_RDONLY or (access == os.O_RDWR and fd in (held or ())):
                 # The descriptor may be closed by now, as those of other loaders are.
                 with suppress(FileNotFoundError, PermissionError):
+                    # Another thread may have closed it before the fork, and freed its number.
+                    if not os.path.samestat(os.stat(_link(fd)), status):
+                        continue
                     _replace(fd, _link(fd), flags & ~(os.O_NOFOLLOW | os.O_TMPFILE))
                     os.lseek(fd, offset, os.SEEK_SET)
 

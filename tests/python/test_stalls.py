@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -228,6 +229,29 @@ def test_stopped_snapshots_still_give_a_replacement():
         os.kill(pid, signal.SIGSTOP)
     os.kill(workers[0], signal.SIGKILL)
     assert rows + pull(loader, 2) == pull(sf.DataLoader(NOISY, 2, seed=0), 2)
+
+
+@pytest.mark.filterwarnings("ignore:both snapshots")
+def test_two_threads_that_both_find_the_snapshots_lost_replace_them_once():
+    loader = sf.DataLoader(NOISY, 2, num_workers=1, persistent_workers=True, seed=0)
+    expected, done = rows_of(loader.get_batch(0, 0)), threading.Event()
+
+    def watch():
+        while not done.is_set():
+            loader.stats()
+
+    with ThreadPoolExecutor(1) as threads:
+        watcher = threads.submit(watch)
+        try:
+            for _ in range(15):
+                workers = loader.stats()["worker_pids"]
+                os.killpg(os.getpgid(snapshots_of(workers)[0]), signal.SIGKILL)
+                os.kill(workers[0], signal.SIGKILL)
+                assert eventually(lambda: not alive(workers[0]))  # noqa: B023
+                assert rows_of(loader.get_batch(0, 0)) == expected
+        finally:
+            done.set()
+    watcher.result()
 
 
 def test_a_stopped_scan_starts_again(photos, socket, monkeypatch):

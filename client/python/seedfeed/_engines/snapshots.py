@@ -17,9 +17,12 @@ from seedfeed._worker.serve import Work, flush_output
 # The trainer's ends of every snapshot's sockets. A forked child closes its copies, so that the
 # snapshots die with the trainer even if that child lives on.
 _ends: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+# If two threads forked at once, one's snapshots would hide the death of the other's.
+_forking = [threading.RLock()]
 
 
 def _close_inherited() -> None:
+    _forking[0] = threading.RLock()
     for end in list(_ends):
         end.close()
 
@@ -34,14 +37,15 @@ class Snapshots:
 
     def __init__(self, work: Work) -> None:
         flush_output()  # Each worker would otherwise print what is in the buffers again.
-        self._requests, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._lifeline, lifeline = socket.socketpair()
-        _ends.update((self._requests, self._lifeline))
-        with requests, lifeline:
-            inheritance = Inheritance()
-            self.pid = _core.fork()
-            if self.pid == 0:
-                snapshot.main(requests.detach(), lifeline.detach(), work, inheritance)
+        with _forking[0]:
+            self._requests, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            self._lifeline, lifeline = socket.socketpair()
+            _ends.update((self._requests, self._lifeline))
+            with requests, lifeline:
+                inheritance = Inheritance()
+                self.pid = _core.fork()
+                if self.pid == 0:
+                    snapshot.main(requests.detach(), lifeline.detach(), work, inheritance)
         self._end = weakref.finalize(self, _end, self.pid, self._requests, self._lifeline)
 
     @property
@@ -49,9 +53,9 @@ class Snapshots:
         """The socket to which the coordinator writes its requests for workers."""
         return self._requests.fileno()
 
-    def lost(self) -> bool:
-        """Returns whether both snapshots have died."""
-        return self._end.alive and bool(snapshot.readable([self._lifeline.fileno()], 0))
+    def lost(self, seconds: float = 0) -> bool:
+        """Returns whether both snapshots have died, or do so within `seconds`."""
+        return self._end.alive and bool(snapshot.readable([self._lifeline.fileno()], seconds))
 
     def wake(self) -> None:
         """Continues snapshots that have been stopped, since nothing else can fork a worker."""

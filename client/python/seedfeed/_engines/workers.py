@@ -1,6 +1,7 @@
 """The engine of a Python dataset with workers."""
 
 import os
+import threading
 import time
 import warnings
 import weakref
@@ -27,6 +28,7 @@ _T = TypeVar("_T")
 
 _DEADLOCK_CHECK_SECONDS = 0.3
 _MAX_LOST_SNAPSHOTS = 20  # An error is raised if this many are lost with no batch in between.
+_DYING_SECONDS = 2.0  # The daemon may notice the snapshots' end before their last file is closed.
 _workers_ids = count(1)
 
 
@@ -47,6 +49,8 @@ class WorkerEngine(DaemonEngine):
         self._modules: list[str] | None = None
         self._delivered = False  # Whether the current snapshots have led to a batch.
         self._next_check = 0.0
+        # A thread that asks for stats may meet the same fault as the one that takes batches.
+        self._replacing = threading.RLock()
         self._end: Callable[[], Any] = lambda: None
 
     def start(self, request: Callable[[int], _core.OpenRequest], work: Work, method: str) -> None:
@@ -120,27 +124,30 @@ class WorkerEngine(DaemonEngine):
     def _recovering(self, action: Callable[..., _T], *requests: _core.Request) -> _T:
         """Runs an action, again with other workers if it failed only because they were forks."""
         for lost in count():
+            workers_id = self._workers_id
             try:
                 return action(*requests)
             except Exception as error:
-                if self._snapshots is None:
-                    raise
-                if needs_cuda(error):
-                    self._use_clean_processes(
-                        "the dataset uses CUDA, which a fork cannot", str(error)
-                    )
-                elif (
-                    isinstance(error, _core.Error)
-                    and lost < _MAX_LOST_SNAPSHOTS
-                    and self._snapshots.lost()
-                ):
-                    self._replace_snapshots()
-                else:
-                    raise
+                with self._replacing:
+                    replaced = self._workers_id != workers_id and isinstance(error, _core.Error)
+                    if lost == _MAX_LOST_SNAPSHOTS or not (replaced or self._recover_from(error)):
+                        raise
             for request in requests:
                 self.drop(request)
             self.submit([*requests])
         raise AssertionError
+
+    def _recover_from(self, error: Exception) -> bool:
+        if self._snapshots is None:
+            return False
+        if needs_cuda(error):
+            self._use_clean_processes("the dataset uses CUDA, which a fork cannot", str(error))
+            return True
+        patience = _DYING_SECONDS if "cannot start a worker" in str(error) else 0
+        if isinstance(error, _core.Error) and self._snapshots.lost(patience):
+            self._replace_snapshots()
+            return True
+        return False
 
     def _replace_snapshots(self) -> None:
         delivered = self._delivered
@@ -156,11 +163,11 @@ class WorkerEngine(DaemonEngine):
     def _waiting(self) -> None:
         now = time.monotonic()
         self._next_check = self._next_check or now + _DEADLOCK_CHECK_SECONDS
-        if self._snapshots is None or now < self._next_check:
+        if (snapshots := self._snapshots) is None or now < self._next_check:
             return
         self._next_check = now + _DEADLOCK_CHECK_SECONDS
-        self._snapshots.wake()
-        for pid in filter(is_deadlocked, [self._snapshots.pid, *super().stats()["worker_pids"]]):
+        snapshots.wake()
+        for pid in filter(is_deadlocked, [snapshots.pid, *super().stats()["worker_pids"]]):
             cause = "a forked worker waits for ever for a lock or a thread pool of the trainer's"
             self._use_clean_processes(cause, stack_of(pid))
             return

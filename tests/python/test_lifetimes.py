@@ -314,9 +314,8 @@ def test_daemon_and_trainer_may_live_in_different_namespaces(socket, source):
 )
 def test_a_limit_is_named_with_how_to_raise_it(monkeypatch, name):
     job = FIXTURES / "v1" / "train.json"
-    done = cli(
-        "run", job, env={**os.environ, f"SEEDFEED_MAX_{name}": "2" if name == "SCANS" else "200"}
-    )
+    limit = {"SCANS": "2", "FRAME_BYTES": "20"}.get(name, "200")
+    done = cli("run", job, env={**os.environ, f"SEEDFEED_MAX_{name}": limit})
     assert done.returncode == 1
     assert done.stderr.endswith(f"; raise it with SEEDFEED_MAX_{name}\n")
 

@@ -37,7 +37,7 @@ def test_a_weighted_order_is_sharded_and_its_weights_guard_the_state():
         )
 
     assert pull(loader(rank=1, world_size=2)) == pull(loader())[1::2]
-    with pytest.raises(sf.Error, match=r"weighted.*weighted"):
+    with pytest.raises(sf.Error, match=r"weighted sampler has changed.*weights differ"):
         loader(range(1, 21)).load_state_dict(loader().state_dict())
 
 

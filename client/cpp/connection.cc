@@ -157,6 +157,7 @@ void Connection::Wait(int doorbell) {
 bool Connection::Sleep(int doorbell) {
   const Clock::time_point start = Clock::now();
   if (wire_.Wait(kWaitSliceMilliseconds, doorbell)) return true;
+  if (wire_.held_back()) return false;  // The daemon cannot answer what it has not been sent.
   silence_ += std::min<Clock::duration>(Clock::now() - start, kWaitSliceMilliseconds * 1ms);
   if (silence_ >= kPingAfter) ActOnSilence();
   return false;

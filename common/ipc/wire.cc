@@ -99,7 +99,9 @@ pid_t CheckPeerUser(const Fd& socket) {
 
 SharedFd PutInEnvelope(Fds fds) {
   auto [in, envelope] = SocketPair();
-  Wire(std::move(in)).Send(proto::Hello(), std::move(fds));
+  Wire wire(std::move(in));
+  wire.Send(proto::Hello(), std::move(fds));
+  wire.Drain();
   return Share(std::move(envelope));
 }
 
@@ -143,8 +145,10 @@ void Wire::Flush() {
       auto* out = reinterpret_cast<int*>(CMSG_DATA(rights));
       for (const SharedFd& shared : next.fds) *out++ = shared->get();
     }
+    const auto held_since = std::exchange(held_since_, std::nullopt);
     const ssize_t sent = sendmsg(fd(), &header, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0) {
+      if (errno == ETOOMANYREFS) return HoldBack(held_since);
       if (errno == EAGAIN) return;
       if (errno != EPIPE && errno != ECONNRESET) FailErrno("cannot send a control message");
       outbox_.clear();
@@ -154,6 +158,16 @@ void Wire::Flush() {
     next.sent += sent;
     if (next.sent == next.bytes.size()) outbox_.pop_front();
   }
+}
+
+void Wire::HoldBack(std::optional<std::chrono::steady_clock::time_point> since) {
+  const auto now = std::chrono::steady_clock::now();
+  if (now - since.value_or(now) > std::chrono::minutes(1)) {
+    Fail(
+        "cannot send a control message: for a minute, this user's processes have had more "
+        "descriptors in transit than this one may open (raise the limit with `ulimit -n`)");
+  }
+  held_since_ = since.value_or(now);
 }
 
 bool Wire::Fill(size_t size) {
@@ -189,7 +203,10 @@ std::optional<Fds> Wire::Receive(google::protobuf::MessageLite& message) {
 }
 
 bool Wire::Wait(int milliseconds, int also) {
-  const auto events = static_cast<int16_t>(POLLIN | (sending() ? POLLOUT : 0));
+  const auto events = static_cast<int16_t>(POLLIN | (sending() && !held_back() ? POLLOUT : 0));
+  if (held_back() && (milliseconds < 0 || milliseconds > kRetryEvery.count())) {
+    milliseconds = static_cast<int>(kRetryEvery.count());
+  }
   std::array<pollfd, 2> polled{{{fd(), events, 0}, {also, POLLIN, 0}}};
   poll(polled.data(), polled.size(), milliseconds);
   Flush();

@@ -2,6 +2,7 @@
 // A frame is a uint32 size, a uint32 count of descriptors, and the message.
 #pragma once
 
+#include <chrono>
 #include <deque>
 #include <filesystem>
 #include <optional>
@@ -43,9 +44,11 @@ SharedFd PutInEnvelope(Fds fds);
 Fds LookInEnvelope(const Fd& envelope);
 
 // Sends and receives frames. Only Wait, Await and Drain block. The owner polls fd() for reading,
-// and for writing too while sending() is true.
+// and for writing too while sending() is true, unless held_back() is.
 class Wire {
  public:
+  static constexpr std::chrono::milliseconds kRetryEvery{10};
+
   // On a SOCK_SEQPACKET socket each frame is one packet. Several processes may then receive from
   // the same end, and any of them may die, without leaving half a frame behind.
   explicit Wire(SharedFd socket);
@@ -59,6 +62,10 @@ class Wire {
   void Flush();
   bool sending() const { return !outbox_.empty(); }
   size_t queued_frames() const { return outbox_.size(); }
+  // Linux refuses to send a descriptor while more are in transit, between any of the user's
+  // processes, than the sender may open. No event tells when that ends, so the owner must call
+  // Flush or Wait every kRetryEvery. They throw if it has lasted for a minute.
+  bool held_back() const { return held_since_.has_value(); }
 
   // Fills `message` and returns its descriptors, or returns nothing if a whole frame has not come
   // yet. Throws Disconnected if the peer has gone, and Error if the bytes are not a frame.
@@ -82,10 +89,12 @@ class Wire {
   // Reads until the inbox holds `size` bytes, and returns whether it does. It never reads further,
   // so that descriptors stay with their own frame.
   bool Fill(size_t size);
+  void HoldBack(std::optional<std::chrono::steady_clock::time_point> since);
 
   SharedFd socket_;
   bool packets_;
   std::deque<Outgoing> outbox_;
+  std::optional<std::chrono::steady_clock::time_point> held_since_;
   std::string inbox_;
   Fds inbox_fds_;
 };

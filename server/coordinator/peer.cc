@@ -32,13 +32,20 @@ void Peer::Send(const google::protobuf::MessageLite& message, Fds fds) {
   constexpr size_t kMaxUnread = 1024;
   if (wire_.queued_frames() >= kMaxUnread) Fail("the peer does not read its socket");
   wire_.Send(message, std::move(fds));
-  if (!wire_.sending() || writing_ || !reading_) return;
-  writing_ = loop_.OnWritable(wire_.fd(), [this] {
+  if (!writing_ && reading_) FlushLater();
+}
+
+void Peer::FlushLater() {
+  writing_.reset();
+  if (!wire_.sending()) return;
+  const auto flush = [this] {
     Guard([this] {
       wire_.Flush();
-      if (!wire_.sending()) writing_.reset();
+      FlushLater();
     });
-  });
+  };
+  writing_ = wire_.held_back() ? loop_.After(Wire::kRetryEvery, flush)
+                               : loop_.OnWritable(wire_.fd(), flush);
 }
 
 }  // namespace seedfeed

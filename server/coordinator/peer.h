@@ -28,6 +28,7 @@ class Peer {
 
  private:
   void Guard(const std::function<void()>& action);
+  void FlushLater();
 
   EventLoop& loop_;
   Wire wire_;

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import signal
+import socket as sockets
 import subprocess
 import sys
 import threading
@@ -319,3 +320,49 @@ def test_without_pidfds_a_dead_trainer_is_noticed_though_its_child_lives(
         finally:
             with suppress(ProcessLookupError):
                 os.kill(child, signal.SIGKILL)
+
+
+@contextmanager
+def descriptors_in_transit(count):
+    sender, receiver = sockets.socketpair()
+    with sender, receiver, open(os.devnull) as file:
+        sockets.send_fds(sender, [b"x"], [file.fileno()] * count)
+        yield
+
+
+@pytest.mark.parametrize("kind", ["native", "fork", "spawn"])
+def test_descriptors_that_other_programs_have_in_transit_only_delay_a_job(tmp_path, photos, kind):
+    command = script(
+        tmp_path,
+        """
+        import os, signal, sys, seedfeed as sf
+
+        def pause():
+            print("ready", flush=True)
+            input()
+
+        if __name__ == "__main__":
+            pause()
+            native = sys.argv[1] == "native"
+            loader = sf.DataLoader(
+                sf.ImageFolder(sys.argv[2], sf.Resize((8, 8))) if native else range(23),
+                4, num_workers=1, persistent_workers=True,
+                multiprocessing_context=None if native else sys.argv[1],
+            )
+            before = repr(loader.get_batch(0, 0))
+            pause()
+            os.kill(loader.stats()["worker_pids"][0], signal.SIGKILL)
+            assert repr(loader.get_batch(0, 0)) == before
+            assert loader.stats()["daemon_restarts"] == 0
+        """,
+    )
+    # The limit does not bind a process that has root's capabilities.
+    powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.geteuid() == 0)
+    command = [*powerless, "prlimit", "--nofile=100", *command, kind, photos]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as trainer:
+        for _ in range(2):
+            assert trainer.stdout.readline() == b"ready\n"
+            with descriptors_in_transit(200):
+                os.write(trainer.stdin.fileno(), b"\n")
+                time.sleep(1.5)
+        assert trainer.wait(60) == 0

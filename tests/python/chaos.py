@@ -38,6 +38,7 @@ from support import (
 
 EPOCHS = 50
 PR_SET_CHILD_SUBREAPER = 36
+M_MMAP_THRESHOLD = -3
 
 
 def send(pids, number=signal.SIGKILL):
@@ -199,6 +200,9 @@ def recovery_milliseconds(dataset, method, victim):
 def soak(kills, seconds):
     # A killed snapshot's twin and workers stay our descendants, and so can be killed in their turn.
     assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+    # Python rebuilds its table of interned strings as our paths in /proc come and go. Without a
+    # fixed threshold, glibc keeps a freed copy of it for each thread, which looks like a leak.
+    assert ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 20) == 1
     with tempfile.TemporaryDirectory() as folder:
         for i in range(64):
             save(noise(200, 200 + i, i), Path(folder) / "a" / f"{i}.jpg")

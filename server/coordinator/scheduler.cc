@@ -101,6 +101,7 @@ Scheduler::Batch* Scheduler::Find(JobId job, BatchId batch) {
 void Scheduler::Record(Batch& batch, uint32_t first_row, Result result) {
   if (batch.result.outcome == Outcome::kCancelled) return;
   if (result.outcome == Outcome::kOk) {
+    if (batch.result.outcome == Outcome::kFailed) return;
     batch.result.bytes = result.bytes;
     batch.result.raised = result.raised;
   } else if (first_row < batch.failed_row) {

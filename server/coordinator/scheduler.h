@@ -60,7 +60,7 @@ class Scheduler {
   };
   struct Result {
     Outcome outcome = Outcome::kOk;
-    uint64_t bytes = 0;
+    uint64_t bytes = 0;  // In a failure, this is one more than a bad sample's index, or 0.
     std::string error = {};
     bool raised = false;  // The batch is a Python exception.
   };

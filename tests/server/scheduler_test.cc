@@ -150,7 +150,7 @@ class Simulation {
         return Kill(id, row);
       }
       if (batch->bad.contains(row)) {
-        result = {.outcome = Outcome::kFailed, .error = std::to_string(row)};
+        result = {.outcome = Outcome::kFailed, .bytes = row + 1, .error = std::to_string(row)};
         break;
       }
     }
@@ -201,7 +201,9 @@ class Simulation {
         ASSERT_EQ(batch->made, std::vector<int>(batch->made.size(), 1));
         ASSERT_EQ(delivery.result.bytes, batch->id);
       } else {
-        ASSERT_EQ(delivery.result.error, std::to_string(*faults.begin()));
+        const uint32_t row = *faults.begin();
+        ASSERT_EQ(delivery.result.error, std::to_string(row));
+        ASSERT_EQ(delivery.result.bytes, batch->deadly.contains(row) ? 0 : row + 1);
       }
     }
     std::erase_if(batches, [&](const Batch& it) { return it.id == delivery.batch; });

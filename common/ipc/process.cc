@@ -6,6 +6,12 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <fstream>
+#include <future>
+#include <iterator>
+#include <optional>
+#include <set>
+#include <thread>
 
 #include "common/base/fail.h"
 
@@ -20,6 +26,35 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
   return pointers;
 }
 
+std::set<pid_t> ChildrenOf(pid_t thread) {
+  std::ifstream list(fmt::format("/proc/self/task/{}/children", thread));
+  return {std::istream_iterator<pid_t>(list), {}};
+}
+
+// posix_spawn suspends its thread until the child's exec, so a child that is stopped before then
+// would block the caller for ever. While this object lives, it continues the thread's new children.
+class NewChildWaker {
+ public:
+  NewChildWaker() : waker_(Wake, gettid(), ChildrenOf(gettid()), ended_.get_future()) {}
+  NewChildWaker(const NewChildWaker&) = delete;
+  ~NewChildWaker() {
+    ended_.set_value();
+    waker_.join();
+  }
+
+ private:
+  static void Wake(pid_t thread, const std::set<pid_t>& older, const std::future<void>& ended) {
+    while (ended.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout) {
+      for (const pid_t child : ChildrenOf(thread)) {
+        if (!older.contains(child)) kill(child, SIGCONT);
+      }
+    }
+  }
+
+  std::promise<void> ended_;
+  std::thread waker_;
+};
+
 }  // namespace
 
 pid_t Spawn(const Command& command) {
@@ -33,6 +68,12 @@ pid_t Spawn(const Command& command) {
     if (!moves.back().first) FailErrno("cannot start {}", command.program);
   }
   const std::vector<char*> argv = Pointers(command.argv);
+  std::optional<NewChildWaker> waker;
+  try {
+    waker.emplace();
+  } catch (const std::system_error& error) {
+    Fail("cannot start {}: {}", command.program, error.what());
+  }
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);

@@ -2,9 +2,12 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <fstream>
+#include <future>
 #include <thread>
 
 #include "common/ipc/duplex.h"
+#include "common/ipc/process.h"
 #include "common/ipc/wire.h"
 #include "proto/control.pb.h"
 #include "tests/support/errors.h"
@@ -117,6 +120,34 @@ TEST(Wire, RefusesAHugeFrameFromItsHeaderAlone) {
   Wire receiver{Fd(dup(right.get()))};
   proto::ToClient message;
   EXPECT_ERROR(receiver.Receive(message), "SEEDFEED_MAX_FRAME_BYTES");
+}
+
+TEST(Spawn, ReturnsThoughTheChildIsStoppedBeforeItsExec) {
+  // The search through this long PATH keeps the child from its exec for some milliseconds.
+  const std::string path = std::getenv("PATH");
+  std::string long_path;
+  while (long_path.size() < 100'000) long_path += "/x:";
+  setenv("PATH", (long_path + path).c_str(), 1);
+  const std::string children = "/proc/self/task/" + std::to_string(gettid()) + "/children";
+  for (bool stopped_in_time = false; !stopped_in_time;) {
+    std::promise<void> returned;
+    std::thread stopper([&] {
+      pid_t child = 0;
+      while (!(std::ifstream(children) >> child)) std::this_thread::yield();
+      kill(child, SIGSTOP);
+      std::string name;
+      std::ifstream("/proc/" + std::to_string(child) + "/comm") >> name;
+      stopped_in_time = name != "sleep";
+      EXPECT_EQ(returned.get_future().wait_for(std::chrono::seconds(30)),
+                std::future_status::ready);
+      kill(child, SIGKILL);
+    });
+    const pid_t child = Spawn({.program = "sleep", .argv = {"sleep", "100"}});
+    returned.set_value();
+    stopper.join();
+    waitpid(child, nullptr, 0);
+  }
+  setenv("PATH", path.c_str(), 1);
 }
 
 }  // namespace

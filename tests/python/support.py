@@ -135,6 +135,10 @@ def daemon(socket, workers=2, prefix=(), flags=(), **options):
             yield process
         finally:
             process.terminate()
+            try:
+                process.wait(60)
+            finally:
+                process.kill()
 
 
 class Made:

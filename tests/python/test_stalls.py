@@ -11,6 +11,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -263,6 +264,8 @@ def test_a_stopped_scan_starts_again(photos, socket, monkeypatch):
 
         def stop_the_scan():
             (helper,) = eventually(lambda: set(descendants(served.pid)) - workers)
+            # A process that is stopped before its exec is simply continued.
+            assert eventually(lambda: "seedfeed-scan" in Path(f"/proc/{helper}/comm").read_text())
             os.kill(helper, signal.SIGSTOP)
 
         threading.Thread(target=stop_the_scan).start()

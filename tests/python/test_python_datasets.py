@@ -94,6 +94,8 @@ def test_each_epoch_sees_the_dataset_as_it_is_unless_workers_persist(tmp_path, p
 
     class Changing(Made):
         def __getitem__(self, index):
+            # An epoch of one batch could otherwise end before its second worker is forked.
+            assert eventually(lambda: len(list(tmp_path.iterdir())) >= 2 * self.level)
             return self.offset + self.level
 
     dataset = Changing(4)
@@ -103,8 +105,7 @@ def test_each_epoch_sees_the_dataset_as_it_is_unless_workers_persist(tmp_path, p
     seen = []
     for dataset.level in (1, 2):
         seen += [batch.tolist() for batch in loader]
-        expected = 2 if persistent else 2 * dataset.level
-        assert eventually(lambda: len(list(tmp_path.iterdir())) == expected)  # noqa: B023
+        assert len(list(tmp_path.iterdir())) == (2 if persistent else 2 * dataset.level)
     assert seen == [[101] * 4, [101 if persistent else 102] * 4]
     if not persistent:
         loader.collate_fn, loader.num_workers, dataset.size = sum, 2, 6

@@ -127,8 +127,9 @@ Taps Taps::Make(int in, int out, int first, int outputs, bool flip, Filter filte
 Taps Taps::Convolution(int length, std::span<const double> kernel, Arena& arena) {
   Taps taps;
   taps.inputs = taps.outputs = length;
-  taps.count = static_cast<int>(kernel.size());
-  const int radius = taps.count / 2;
+  // Reflection folds a longer kernel onto the inputs, and further taps would be read out of bounds.
+  taps.count = std::min(static_cast<int>(kernel.size()), length);
+  const int radius = static_cast<int>(kernel.size()) / 2;
   Allocate(taps, arena);
   const std::span<double> room = arena.Make<double>(kernel.size());
   for (int i = 0; i < length; ++i) {

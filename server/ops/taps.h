@@ -35,7 +35,7 @@ struct Taps {
   int inputs = 0;
 
   int outputs = 0;
-  int count = 0;  // Always even. Taps past the last input have weight zero.
+  int count = 0;  // Always even. At most one tap lies past the last input, and its weight is zero.
   // `start` and `weights` are padded to a multiple of four outputs.
   std::span<int32_t> start;
   std::span<int16_t> weights;  // Each output has `count` weights, which sum to 1 << kWeightBits.

@@ -172,6 +172,42 @@ TEST(Pipeline, AFlatImageStaysFlatAtAnyScale) {
   }
 }
 
+// The kernels load every tap, whatever its weight, and an allocation's slack is only a few pixels.
+TEST(Taps, NoOutputReachesMoreThanOneTapPastTheLastInput) {
+  Arena arena;
+  const auto overhang = [](const Taps& taps) {
+    return std::ranges::max(taps.start) + taps.count - taps.inputs;
+  };
+  for (int length = 1; length <= 40; ++length, arena.Reset()) {
+    for (int side = 1; side < 2 * length; side += 2) {
+      ASSERT_LE(overhang(Taps::Convolution(length, std::vector(side, 1.0), arena)), 1)
+          << "a kernel of " << side << " over " << length;
+      for (const auto kernel : {Filter::kNearest, Filter::kBilinear, Filter::kBicubic}) {
+        const int first = side / 2;
+        ASSERT_LE(overhang(Taps::Make(length, side, first, side - first, false, {kernel}, arena)),
+                  1)
+            << "a resize from " << length << " to " << side;
+      }
+    }
+  }
+}
+
+TEST(Pipeline, ABlurWiderThanTheImageAveragesItsReflections) {
+  const testing::Pixels pixels = testing::Pattern(3, 100, 0);
+  // With this sigma the kernel is flat.
+  const std::vector<std::byte> out = RunPipeline(
+      R"({"gaussian_blur": {"kernel_size": [199, 1], "sigma": [1e6]}}, {"channels_last": {}})",
+      pixels);
+  for (int at = 0; at < std::ssize(out); ++at) {
+    const int x = at / 3 % 100;
+    double sum = 0;
+    for (int k = x - 99; k <= x + 99; ++k) {
+      sum += pixels.data[at + 3 * ((k > 99 ? 198 - k : std::abs(k)) - x)];
+    }
+    ASSERT_NEAR(static_cast<int>(out[at]), sum / 199, 0.6) << at;
+  }
+}
+
 TEST(Pipeline, AddingAnOpDoesNotMoveAnothersDraws) {
   const testing::Pixels pixels = testing::Pattern(50, 60, 0);
   const std::string crop = R"({"random_resized_crop": {"size": [9]}})";

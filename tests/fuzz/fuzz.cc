@@ -33,22 +33,24 @@ void Require(bool condition) {
 
 class Noise : public LazyImage {
  public:
-  explicit Noise(Arena& arena) : arena_(arena) {}
-  Size size() const override { return {13, 21}; }
+  Noise(Size size, int channels, Arena& arena) : size_(size), channels_(channels), arena_(arena) {}
+  Size size() const override { return size_; }
   Image Read(const Box& box) override {
-    Require(box.top >= 0 && box.left >= 0 && box.top + box.height <= 13 &&
-            box.left + box.width <= 21);
-    return Image::Make(box.size(), 3, arena_);
+    Require(box.top >= 0 && box.left >= 0 && box.top + box.height <= size_.height &&
+            box.left + box.width <= size_.width);
+    return Image::Make(box.size(), channels_, arena_);
   }
 
  private:
+  Size size_;
+  int channels_;
   Arena& arena_;
 };
 
-void RunOps(const proto::Source& source, uint64_t seed) {
+void RunOpsOn(Size size, int channels, const proto::Source& source, uint64_t seed) {
   Arena arena;
-  Noise lazy_image(arena);
-  const Pipeline pipeline(source.transform(), lazy_image.size(), 3, 5);
+  Noise lazy_image(size, channels, arena);
+  const Pipeline pipeline(source.transform(), size, channels, 5);
   const Output& output = pipeline.output();
   std::vector<std::byte> row(SizeOf(pipeline.row_dtype()) * output.values());
   std::vector<std::byte> out(SizeOf(output.dtype) * output.values());
@@ -58,6 +60,18 @@ void RunOps(const proto::Source& source, uint64_t seed) {
   const Blend blend = pipeline.ChooseBlend({.seed = seed}, trace);
   Require(blend.share >= 0 && blend.share <= 1);
   pipeline.BlendRows(blend, row.data(), row.data(), arena, out.data());
+}
+
+// Thin images show the reads and writes that overshoot a row or a column.
+void RunOps(const proto::Source& source, uint64_t seed) {
+  for (const auto& [size, channels] :
+       {std::pair(Size{13, 21}, 3), {{2, 64}, 3}, {{64, 2}, 1}, {{1, 1}, 4}}) {
+    try {
+      RunOpsOn(size, channels, source, seed);
+    } catch (const Error&) {
+      continue;  // Ops that refuse one shape may take the next.
+    }
+  }
 }
 
 void Exercise(const proto::Job& job) {

@@ -15,7 +15,7 @@ import pytest
 import reference
 import seedfeed as sf
 from chaos import chaos, jobs_of, restarting_daemon
-from support import Made, daemon, descendants, eventually, pull, rows_of
+from support import Made, daemon, descendants, eventually, pull, rows_of, run, script
 
 NOISY = Made(24, lambda index: (index, np.random.rand(3)))
 CLEAN = {"multiprocessing_context": "spawn"}
@@ -86,6 +86,30 @@ def test_a_template_killed_again_and_again_while_it_imports_is_started_again():
             os.kill(pid, signal.SIGKILL)
             killed.add(pid)
     assert pull(loader) == pull(sf.DataLoader(NOISY, 2, seed=0))
+
+
+SLOW_FORKS = """
+    import os, signal, time
+    import seedfeed as sf
+
+    def slow_fork():  # A large trainer takes this long to fork.
+        os.write(2, b"<fork>")
+        time.sleep(0.3)
+
+    os.register_at_fork(before=slow_fork)
+    loader = sf.DataLoader(range(4), 2, num_workers=16, persistent_workers=True, timeout=2)
+    for _ in range(4):
+        os.kill(pid := loader.stats()["daemon_pid"], signal.SIGKILL)
+        while loader.stats()["daemon_pid"] == pid:
+            pass
+    print([batch.tolist() for batch in loader])
+"""
+
+
+def test_slow_snapshots_skip_the_forks_that_dead_daemons_asked_for(tmp_path):
+    done = run(script(tmp_path, SLOW_FORKS))
+    assert done.stdout == "[[0, 1], [2, 3]]\n"
+    assert 1 <= done.stderr.count("<fork>") < 3 * 16  # The five daemons asked for 80.
 
 
 def test_a_python_job_reconnects_to_a_shared_daemon_or_gives_up(socket):

@@ -5,6 +5,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <poll.h>
 
 #include "client/python/binding/binding.h"
 #include "common/base/fail.h"
@@ -53,10 +54,15 @@ struct ForkRequest {
   Fds fds;
 };
 
+// Returns nothing if no request has come, or if nobody waits for the one that has.
 std::optional<ForkRequest> ReceiveForkRequest(Wire& wire) {
   proto::ToWorker message;
   std::optional<Fds> fds = OrDismissed([&] { return wire.Receive(message); });
   if (!fds) return std::nullopt;
+  // A coordinator that has died, or has given the request up, has closed the worker's socket. If
+  // such requests were served, slow forks would make later ones time out too, and never catch up.
+  pollfd worker_socket{.fd = fds->at(0)->get(), .events = 0, .revents = 0};
+  if (poll(&worker_socket, 1, 0) > 0) return std::nullopt;
   return ForkRequest{message.fork(), std::move(*fds)};
 }
 

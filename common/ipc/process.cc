@@ -1,9 +1,9 @@
 #include "common/ipc/process.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <fstream>
@@ -31,7 +31,7 @@ std::set<pid_t> ChildrenOf(pid_t thread) {
   return {std::istream_iterator<pid_t>(list), {}};
 }
 
-// posix_spawn suspends its thread until the child's exec, so a child that is stopped before then
+// vfork suspends its thread until the child's exec, so a child that is stopped before then
 // would block the caller for ever. While this object lives, it continues the thread's new children.
 class NewChildWaker {
  public:
@@ -55,13 +55,59 @@ class NewChildWaker {
   std::thread waker_;
 };
 
+// Pairs each descriptor with the number that it must have in the child.
+using Moves = std::vector<std::pair<Fd, int>>;
+
+// Runs in a child that still shares its parent's memory, so it must not allocate or throw. It
+// returns only if it fails, with errno set.
+void SetUpAndExec(const Command& command, char* const* argv, const Moves& moves, pid_t parent) {
+  if (command.dies_with_caller) DieWith(parent);
+  if (setpgid(0, 0) != 0) return;
+  for (const auto& [fd, target] : moves) {
+    if (dup2(fd.get(), target) < 0) return;
+  }
+  closefrom(kFirstPassedFd + static_cast<int>(moves.size()));
+  close(STDIN_FILENO);
+  if (open("/dev/null", O_RDONLY) != STDIN_FILENO) return;
+  for (int number = 1; number < NSIG; ++number) signal(number, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  // Given a path to a binary for another machine, execvp would hide the cause by trying a shell.
+  const bool is_path = command.program.find('/') != std::string::npos;
+  (is_path ? execv : execvp)(command.program.c_str(), argv);
+}
+
+// posix_spawn cannot tie a child to its parent. If the program did that for itself, a stop while it
+// was being loaded would let it outlive the parent.
+pid_t ForkAndExec(const Command& command, char* const* argv, const Moves& moves) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);  // No handler may run in the shared memory.
+  const pid_t parent = getpid();
+  volatile int error = 0;
+  const pid_t pid = vfork();
+  if (pid == 0) {
+    SetUpAndExec(command, argv, moves, parent);
+    error = errno;
+    _exit(127);
+  }
+  if (pid < 0) error = errno;
+  if (pid > 0 && error != 0) waitpid(pid, nullptr, 0);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  errno = error;
+  if (errno != 0) FailErrno("cannot start {}", command.program);
+  return pid;
+}
+
 }  // namespace
 
 pid_t Spawn(const Command& command) {
   // Each descriptor is first copied to a number above all the targets, so that no dup2 overwrites
   // the source of a later one.
   const int end = kFirstPassedFd + static_cast<int>(command.fds.size());
-  std::vector<std::pair<Fd, int>> moves;
+  Moves moves;
   for (const SharedFd& fd : command.fds) {
     const int target = kFirstPassedFd + static_cast<int>(moves.size());
     moves.emplace_back(Fd(fcntl(fd->get(), F_DUPFD_CLOEXEC, end)), target);
@@ -74,30 +120,7 @@ pid_t Spawn(const Command& command) {
   } catch (const std::system_error& error) {
     Fail("cannot start {}: {}", command.program, error.what());
   }
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (const auto& [fd, target] : moves)
-    posix_spawn_file_actions_adddup2(&actions, fd.get(), target);
-  posix_spawn_file_actions_addclosefrom_np(&actions, end);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-  pid_t pid = 0;
-  const int code =
-      posix_spawnp(&pid, command.program.c_str(), &actions, &attributes, argv.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  errno = code;
-  if (code != 0) FailErrno("cannot start {}", command.program);
-  return pid;
+  return ForkAndExec(command, argv.data(), moves);
 }
 
 void Exec(const std::vector<std::string>& argv, const std::vector<std::string>& environment) {

@@ -116,14 +116,8 @@ int Main(int argc, char** argv) {
   serve_one->add_option("--workers", daemon.workers);
   serve_one->add_option("--cache", daemon.cache_bytes);
   serve_one->callback([&] { ServePrivate(daemon); });
-  pid_t coordinator = 0;
   const auto add_helper = [&](const char* role, void (*work)()) {
-    CLI::App* helper = app.add_subcommand(role)->group("");
-    helper->add_option("PARENT", coordinator);
-    helper->callback([&, work] {
-      DieWith(coordinator != 0 ? coordinator : getppid());
-      work();
-    });
+    app.add_subcommand(role)->group("")->callback(work);
   };
   add_helper("worker", [] { RunNativeWorker(false); });
   add_helper("caching-worker", [] { RunNativeWorker(true); });

@@ -74,8 +74,9 @@ double CpuWatch::Share(pid_t pid, std::chrono::nanoseconds elapsed) {
 
 pid_t SpawnSelf(const std::string& role, Fds fds) {
   return Spawn({.program = "/proc/self/exe",
-                .argv = {"seedfeed", role, std::to_string(getpid())},
-                .fds = std::move(fds)});
+                .argv = {"seedfeed", role},
+                .fds = std::move(fds),
+                .dies_with_caller = true});
 }
 
 }  // namespace seedfeed

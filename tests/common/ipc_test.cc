@@ -122,6 +122,12 @@ TEST(Wire, RefusesAHugeFrameFromItsHeaderAlone) {
   EXPECT_ERROR(receiver.Receive(message), "SEEDFEED_MAX_FRAME_BYTES");
 }
 
+TEST(Spawn, NamesWhyAProgramCannotStartAndLeavesNoChild) {
+  EXPECT_ERROR(Spawn({.program = "no-such-program", .argv = {"x"}}), "No such file");
+  EXPECT_ERROR(Spawn({.program = "/dev/null", .argv = {"x"}}), "Permission denied");
+  EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1);
+}
+
 TEST(Spawn, ReturnsThoughTheChildIsStoppedBeforeItsExec) {
   // The search through this long PATH keeps the child from its exec for some milliseconds.
   const std::string path = std::getenv("PATH");

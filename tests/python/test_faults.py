@@ -112,6 +112,39 @@ def test_slow_snapshots_skip_the_forks_that_dead_daemons_asked_for(tmp_path):
     assert 1 <= done.stderr.count("<fork>") < 3 * 16  # The five daemons asked for 80.
 
 
+STOPPED_AT_BIRTH = """
+    import ctypes, os, signal, sys
+    from pathlib import Path
+    sys.path.insert(0, sys.argv[1])
+    import seedfeed as sf
+    from support import alive, descendants, eventually
+
+    # Below a subreaper, as below a container's first process, the kernel hangs up on no orphan.
+    assert ctypes.CDLL(None).prctl(36, 1, 0, 0, 0) == 0
+    loader = sf.DataLoader(sf.ImageFolder(sys.argv[2], sf.ops.Resize((8, 8))), num_workers=1)
+    for _ in range(10):
+        loader.get_batch(0, 0)
+        daemon, (old,) = loader.stats()["daemon_pid"], loader.stats()["worker_pids"]
+        os.kill(old, signal.SIGKILL)
+        while not (new := set(descendants(daemon)) - {old}):
+            pass
+        (worker,) = new
+        while b"\\0worker\\0" not in Path(f"/proc/{worker}/cmdline").read_bytes():
+            pass
+        os.kill(worker, signal.SIGSTOP)
+        os.kill(daemon, signal.SIGKILL)
+        if not eventually(lambda: not alive(worker), 5):
+            os.kill(worker, signal.SIGKILL)
+            sys.exit("the worker outlived its daemon")
+    print("none left")
+"""
+
+
+def test_a_worker_that_is_stopped_as_it_starts_dies_with_its_daemon(tmp_path, photos):
+    command = [*script(tmp_path, STOPPED_AT_BIRTH), os.path.dirname(__file__), photos]
+    assert run(command).stdout == "none left\n"
+
+
 def test_a_python_job_reconnects_to_a_shared_daemon_or_gives_up(socket):
     loader = sf.DataLoader(NOISY, 2, num_workers=1, seed=0, socket=socket, reconnect_timeout=0.3)
     batches, rows = iter(loader), []

@@ -78,8 +78,8 @@ void SetUpAndExec(const Command& command, char* const* argv, const Moves& moves,
   (is_path ? execv : execvp)(command.program.c_str(), argv);
 }
 
-// posix_spawn cannot tie a child to its parent. If the program did that for itself, a stop while it
-// was being loaded would let it outlive the parent.
+// This uses vfork because posix_spawn cannot call DieWith. A program that called DieWith after its
+// exec could be stopped while it loads, and would then outlive its parent.
 pid_t ForkAndExec(const Command& command, char* const* argv, const Moves& moves) {
   sigset_t all;
   sigset_t before;

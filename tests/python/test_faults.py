@@ -117,10 +117,12 @@ STOPPED_AT_BIRTH = """
     from pathlib import Path
     sys.path.insert(0, sys.argv[1])
     import seedfeed as sf
+    from chaos import PR_SET_CHILD_SUBREAPER
     from support import alive, descendants, eventually
 
-    # Below a subreaper, as below a container's first process, the kernel hangs up on no orphan.
-    assert ctypes.CDLL(None).prctl(36, 1, 0, 0, 0) == 0
+    # The kernel sends SIGHUP to a stopped orphan, which would hide the fault. It does not if the
+    # trainer adopts orphans, as a container's first process does.
+    assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
     loader = sf.DataLoader(sf.ImageFolder(sys.argv[2], sf.ops.Resize((8, 8))), num_workers=1)
     for _ in range(10):
         loader.get_batch(0, 0)

@@ -16,7 +16,7 @@ struct Command {
   std::string program;  // Looked up in PATH if it has no slash.
   std::vector<std::string> argv;
   Fds fds = {};
-  bool dies_with_caller = false;  // See DieWith, which the child then calls before its exec.
+  bool dies_with_caller = false;  // If true, the child calls DieWith before its exec.
 };
 
 // Starts a program and returns its pid, which the caller must reap. The child leads a new process

@@ -5,7 +5,6 @@
 #include "common/base/job.h"
 #include "common/base/machine.h"
 #include "common/base/text.h"
-#include "common/ipc/process.h"
 #include "server/cli/check.h"
 #include "server/cli/files.h"
 #include "server/cli/replay.h"

@@ -261,6 +261,17 @@ def test_a_subclass_may_keep_one_iterator_over_a_repeating_batch_sampler(sampler
     assert [it[0] for it in first + epochs(stopped, range(2, 4))] == [it[0] for it in whole]
 
 
+@pytest.mark.parametrize(("name", "value"), [("device", "meta"), ("shard_sampler", True)])
+def test_assigning_a_newer_argument_warns_and_keeps_the_value(name, value):
+    loader = sf.DataLoader(range(2))
+    with pytest.warns(UserWarning, match=f"pass {name}= to a new loader") as caught:
+        setattr(loader, name, value)
+    assert [it.filename for it in caught] == [__file__]
+    assert getattr(loader, name) == value
+    assert [int(batch) for batch in loader] == [0, 1]
+
+
+@pytest.mark.filterwarnings("error")
 def test_a_subclass_keeps_attributes_named_as_newer_arguments_are():
     class Own(sf.DataLoader):
         def __init__(self, dataset):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -165,6 +166,12 @@ class DataLoader(_torch.DataLoader[T_co]):
     def __setattr__(self, name: str, value: Any) -> None:
         if "_driver" in vars(self) and self._is_fixed(name):
             raise ArgumentError(f"{name} cannot be changed on this loader; make a new one")
+        # A user's subclass may have its own use for these names, so only Seedfeed's classes warn.
+        if name in _LATER and type(self).__module__.partition(".")[0] == "seedfeed":
+            warnings.warn(
+                f"assigning {name} has no effect on the batches; pass {name}= to a new loader",
+                stacklevel=2,
+            )
         if name == "epoch" and type(self) is not DataLoader:  # A subclass counts epochs itself.
             vars(self)[name] = value
         else:

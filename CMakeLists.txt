@@ -65,7 +65,10 @@ seedfeed_library(common/stream LINK seedfeed_common_base)
 seedfeed_library(common/ipc LINK seedfeed_common_stream)
 
 seedfeed_library(server/image LINK seedfeed_common_base)
-seedfeed_library(server/codecs LINK seedfeed_server_image JPEG::JPEG PNG::PNG PkgConfig::webp)
+seedfeed_library(server/codecs/jpeg LINK seedfeed_server_image PkgConfig::highway)
+# GCC would pack each Huffman lane's two words into a vector, which slows that loop by a fifth.
+target_compile_options(seedfeed_server_codecs_jpeg PRIVATE -fno-tree-slp-vectorize)
+seedfeed_library(server/codecs LINK seedfeed_server_codecs_jpeg JPEG::JPEG PNG::PNG PkgConfig::webp)
 seedfeed_library(server/ops LINK seedfeed_server_image seedfeed_common_stream PkgConfig::highway)
 # Each op registers itself and no other code names it, so the linker must keep the whole library.
 target_link_options(seedfeed_server_ops INTERFACE

@@ -22,6 +22,13 @@ class Arena {
     return {static_cast<T*>(Allocate(count * sizeof(T))), count};
   }
 
+  // Makes an object whose destructor need never run.
+  template <typename T, typename... Arguments>
+  T* New(Arguments&&... arguments) {
+    static_assert(std::is_trivially_destructible_v<T>);
+    return new (Allocate(sizeof(T))) T(std::forward<Arguments>(arguments)...);
+  }
+
   void Reset();
 
  private:

@@ -2,10 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "server/image/arena.h"
 
 namespace seedfeed {
+
+using Bytes = std::span<const uint8_t>;
 
 // The longest side that an image may have, as stored or after an op. It keeps sums of sides within
 // an int.

@@ -1,7 +1,5 @@
 #include "server/ops/canvas.h"
 
-#include <new>
-
 #include "server/ops/resample.h"
 
 namespace seedfeed {
@@ -51,7 +49,7 @@ void Canvas::FlipDown() {
 void Canvas::Erase(const Erasure& erasure) {
   Erasure** end = &erasures_;
   while (*end != nullptr) end = &(*end)->next;
-  *end = new (arena_->Allocate(sizeof erasure)) Erasure(erasure);
+  *end = arena_->New<Erasure>(erasure);
 }
 
 const Image& Canvas::Pixels() {

@@ -1,14 +1,11 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
-#include <span>
 
+#include "server/codecs/jpeg/frame.h"
 #include "server/image/image.h"
 
 namespace seedfeed {
-
-using Bytes = std::span<const uint8_t>;
 
 // Decodes one image format to RGB. A codec is reused for many files, and no file may affect how the
 // next is decoded. Open and Decode throw BadSample if the file is damaged.
@@ -17,6 +14,10 @@ class Codec {
   struct Header {
     Size size;   // The size as stored, before any EXIF rotation.
     Bytes exif;  // The EXIF data, starting at its TIFF header. It is empty if there is none.
+    // These two are set for a JPEG that Seedfeed's own decoder supports. The scan starts at that
+    // byte of the file.
+    const jpeg::Frame* frame = nullptr;
+    size_t scan_start = 0;
   };
 
   virtual ~Codec() = default;

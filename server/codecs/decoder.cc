@@ -4,6 +4,8 @@
 #include <string_view>
 
 #include "common/base/fail.h"
+#include "server/codecs/jpeg/crop.h"
+#include "server/codecs/jpeg/survey.h"
 
 namespace seedfeed {
 namespace {
@@ -57,17 +59,58 @@ Codec& Decoder::CodecFor(Bytes file) {
       "the file is in {} format, which Seedfeed cannot decode; convert it to JPEG or PNG", format);
 }
 
+void Decoder::Start(Size stored, uint8_t orientation, bool use_exif, Arena& arena) {
+  CheckSize(stored.height, stored.width);
+  arena_ = &arena;
+  stored_ = stored;
+  orientation_ = use_exif ? Orientation(orientation) : Orientation();
+}
+
 void Decoder::Open(Bytes file, bool use_exif, Arena& arena) {
   codec_ = &CodecFor(file);
-  arena_ = &arena;
-  const Codec::Header header = codec_->Open(file, arena);
-  CheckSize(header.size.height, header.size.width);
-  stored_ = header.size;
-  orientation_ = use_exif ? Orientation(header.exif) : Orientation();
+  file_ = file;
+  table_.reset();
+  irregular_ = false;
+  header_ = codec_->Open(file, arena);
+  Start(header_.size, Orientation::TagIn(header_.exif), use_exif, arena);
+}
+
+void Decoder::Open(const jpeg::SeekTable& table, RangeReader& file, bool use_exif, Arena& arena) {
+  codec_ = nullptr;
+  ranges_ = &file;
+  table_ = table;
+  irregular_ = false;
+  Start(table.frame().size(), table.frame().orientation, use_exif, arena);
+}
+
+Image Decoder::DecodeFromRange(const Box& box) {
+  const Bytes data = ranges_->Read(table_->RangeFor(box));
+  const std::optional<Image> image = jpeg::DecodeCrop(*table_, box, data, *arena_);
+  if (!image) throw SeekTableMismatch();
+  return *image;
+}
+
+std::optional<Image> Decoder::SurveyAndDecode(const Box& box) {
+  jpeg::Frame frame = *header_.frame;
+  frame.orientation = Orientation::TagIn(header_.exif);
+  table_ = jpeg::Survey(frame, file_, header_.scan_start, *arena_);
+  if (!table_) return std::nullopt;
+  const auto [offset, bytes] = table_->RangeFor(box);
+  return jpeg::DecodeCrop(*table_, box, file_.subspan(offset, bytes), *arena_);
+}
+
+Image Decoder::Decode(const Box& box) {
+  if (codec_ == nullptr) return DecodeFromRange(box);
+  if (header_.frame != nullptr) {
+    if (const std::optional<Image> image = SurveyAndDecode(box)) return *image;
+    table_.reset();
+    irregular_ = true;
+  }
+  return codec_->Decode(box);
 }
 
 Image Decoder::Read(const Box& box) {
-  return orientation_.Turn(codec_->Decode(orientation_.Stored(box, stored_)), *arena_);
+  return orientation_.Turn(Decode(orientation_.Stored(box, stored_)), *arena_);
 }
 
 }  // namespace seedfeed

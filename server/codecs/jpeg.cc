@@ -4,6 +4,7 @@
 #include "common/base/fail.h"
 #include "common/base/limits.h"
 #include "server/codecs/codec.h"
+#include "server/codecs/jpeg_frame.h"
 #include "server/codecs/jpeg_memory.h"
 
 // clang-format off
@@ -69,6 +70,10 @@ class JpegCodec : public Codec {
         header.exif = Bytes(marker->data, marker->data_length).subspan(6);
         break;
       }
+    }
+    if (clean() && !source_.ran_out && DescribeFrame(decoder_, frame_)) {
+      header.frame = &frame_;
+      header.scan_start = file.size() - source_.bytes_in_buffer;
     }
     return header;
   }
@@ -173,6 +178,7 @@ class JpegCodec : public Codec {
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};
   Source source_{};
+  jpeg::Frame frame_;
   Arena* arena_ = nullptr;
   bool ends_properly_ = false;
 };

@@ -31,8 +31,12 @@ uint64_t OrientationTag(Bytes tiff) {
 
 }  // namespace
 
-Orientation::Orientation(Bytes exif) {
+uint8_t Orientation::TagIn(Bytes exif) {
   const uint64_t tag = OrientationTag(exif);
+  return tag >= 1 && tag <= 8 ? tag : 1;
+}
+
+Orientation::Orientation(uint8_t tag) {
   mirror_x_ = tag == 2 || tag == 3 || tag == 7 || tag == 8;
   mirror_y_ = tag == 3 || tag == 4 || tag == 6 || tag == 7;
   transposed_ = tag >= 5 && tag <= 8;

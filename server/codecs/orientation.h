@@ -7,9 +7,11 @@ namespace seedfeed {
 // An EXIF orientation. The stored image is made upright by mirroring it and then swapping its axes.
 class Orientation {
  public:
-  Orientation() = default;
-  // A missing or damaged tag means upright, as it does to viewers.
-  explicit Orientation(Bytes exif);
+  // Returns the orientation's tag, from 1 to 8. If that is missing or damaged it returns 1, for
+  // upright, as viewers do.
+  static uint8_t TagIn(Bytes exif);
+
+  explicit Orientation(uint8_t tag = 1);
 
   Size Upright(Size stored) const {
     return transposed_ ? Size{stored.width, stored.height} : stored;

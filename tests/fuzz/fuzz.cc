@@ -183,7 +183,7 @@ void FuzzImage(Bytes input) {
   static Arena arena;
   static Decoder decoder;
   arena.Reset();
-  Orientation{input};
+  Orientation::TagIn(input);
   decoder.Open(input, true, arena);
   const Size size = decoder.size();
   const Box box{size.height / 3, size.width / 3, (size.height + 1) / 2, (size.width + 1) / 2};

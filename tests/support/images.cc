@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <png.h>
 
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <random>
@@ -28,10 +29,15 @@ Pixels Pattern(int height, int width, uint32_t seed, int channels) {
   return pixels;
 }
 
-std::string EncodeJpeg(const Pixels& pixels, const JpegOptions& options) {
+namespace {
+
+// Sets up an encoder, has `write` give it the image, and returns the file.
+std::string Encode(const Pixels& pixels, const JpegOptions& options,
+                   const std::function<void(jpeg_compress_struct&)>& write) {
   jpeg_compress_struct encoder{};
   jpeg_error_mgr errors{};
   encoder.err = jpeg_std_error(&errors);
+  errors.output_message = [](j_common_ptr /*encoder*/) {};  // It cautions against a low quality.
   jpeg_create_compress(&encoder);
   unsigned char* bytes = nullptr;
   unsigned long size = 0;  // NOLINT(google-runtime-int)
@@ -47,19 +53,50 @@ std::string EncodeJpeg(const Pixels& pixels, const JpegOptions& options) {
   encoder.comp_info[0].v_samp_factor = options.down;
   if (pixels.channels == 4)
     encoder.comp_info[3].h_samp_factor = encoder.comp_info[3].v_samp_factor = 1;
+  encoder.comp_info[1].v_samp_factor = encoder.comp_info[2].v_samp_factor = options.chroma_down;
+  jpeg_set_quality(&encoder, options.quality, /*force_baseline=*/FALSE);
+  encoder.optimize_coding = options.optimised ? TRUE : FALSE;
+  encoder.restart_interval = options.restart_mcus;
   encoder.restart_in_rows = options.restart_rows;
   encoder.arith_code = options.arithmetic ? TRUE : FALSE;
   if (options.progressive) jpeg_simple_progression(&encoder);
-  jpeg_start_compress(&encoder, TRUE);
-  for (size_t y = 0; y < encoder.image_height; ++y) {
-    auto* row = const_cast<uint8_t*>(&pixels.data[y * pixels.width * pixels.channels]);
-    jpeg_write_scanlines(&encoder, &row, 1);
-  }
+  write(encoder);
   jpeg_finish_compress(&encoder);
   jpeg_destroy_compress(&encoder);
   std::string file(reinterpret_cast<char*>(bytes), size);
   std::free(bytes);
   return file;
+}
+
+}  // namespace
+
+std::string EncodeJpeg(const Pixels& pixels, const JpegOptions& options) {
+  return Encode(pixels, options, [&](jpeg_compress_struct& encoder) {
+    jpeg_start_compress(&encoder, TRUE);
+    for (size_t y = 0; y < encoder.image_height; ++y) {
+      auto* row = const_cast<uint8_t*>(&pixels.data[y * pixels.width * pixels.channels]);
+      jpeg_write_scanlines(&encoder, &row, 1);
+    }
+  });
+}
+
+std::string EncodeCoefficients(const Pixels& shape, const JpegOptions& options,
+                               const std::function<void(int16_t*)>& fill) {
+  std::array<jvirt_barray_ptr, 4> arrays{};
+  return Encode(shape, options, [&](jpeg_compress_struct& encoder) {
+    auto* common = reinterpret_cast<j_common_ptr>(&encoder);
+    for (int c = 0; c < shape.channels; ++c) {
+      arrays[c] = encoder.mem->request_virt_barray(common, JPOOL_IMAGE, TRUE, shape.width / 8 + 4,
+                                                   shape.height / 8 + 4, 4);
+    }
+    jpeg_write_coefficients(&encoder, arrays.data());
+    for (int c = 0; c < shape.channels; ++c) {
+      for (JDIMENSION y = 0; y < encoder.comp_info[c].height_in_blocks; ++y) {
+        JBLOCKROW row = *encoder.mem->access_virt_barray(common, arrays[c], y, 1, TRUE);
+        for (JDIMENSION x = 0; x < encoder.comp_info[c].width_in_blocks; ++x) fill(row[x]);
+      }
+    }
+  });
 }
 
 std::string EncodePng(const Pixels& pixels) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,14 +20,22 @@ struct Pixels {
 Pixels Pattern(int height, int width, uint32_t seed, int channels = 3);
 
 struct JpegOptions {
-  int across = 1;  // Luma samples for each chroma sample.
+  int across = 1;  // The luma blocks in an MCU.
   int down = 1;
   bool progressive = false;
   int restart_rows = 0;
   bool arithmetic = false;
+  int quality = 75;  // Below 24, the quantisation tables have 16 bits.
+  bool optimised = false;
+  int restart_mcus = 0;
+  int chroma_down = 1;  // The chroma blocks in an MCU. FFmpeg writes 2, even for 4:4:4.
 };
 
 std::string EncodeJpeg(const Pixels& pixels, const JpegOptions& options = {});
+// Writes a JPEG that no picture need give. `fill` sets each block's 64 quantised coefficients,
+// which start as zeros and must be within ±1023. Only the size of `shape` is used.
+std::string EncodeCoefficients(const Pixels& shape, const JpegOptions& options,
+                               const std::function<void(int16_t*)>& fill);
 std::string EncodePng(const Pixels& pixels);
 
 void WriteFile(const std::filesystem::path& path, const std::string& bytes);

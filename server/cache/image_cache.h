@@ -13,24 +13,13 @@
 #include <optional>
 
 #include "common/ipc/segment.h"
+#include "server/cache/image_id.h"
 #include "server/image/image.h"
-#include "server/storage/input_file.h"
 
 namespace seedfeed {
 
 class ImageCache {
  public:
-  // Identifies one stored image. It changes when the file does.
-  struct ImageId {
-    ImageId(const InputFile& file, uint64_t offset, bool exif);
-
-    uint64_t low;
-    uint64_t high;
-    // True if the file last changed long enough ago that another change would give it a new
-    // timestamp. Only such files may be cached.
-    bool settled;
-  };
-
   static SharedFd Create(uint64_t budget);
   explicit ImageCache(SharedFd segment);
 

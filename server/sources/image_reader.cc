@@ -41,7 +41,7 @@ std::optional<Image> ImageReader::DecodeIfUndamaged() {
 std::optional<Image> ImageReader::FetchWhole(const ImageSource::Stored& stored,
                                              Workspace& workspace) {
   auto& [trace, cache, mended, arena] = workspace;
-  std::optional<ImageCache::ImageId> id;
+  std::optional<ImageId> id;
   if (cache != nullptr) {
     const std::optional<Image> found = cache->Find(id.emplace(stored.file(), stored.offset, exif_));
     ++(found ? trace.stats.cache_hits : trace.stats.cache_misses);

@@ -34,14 +34,15 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   seedfeed_test(allocation seedfeed_server_worker)
 endif()
 
+set(fuzz_sources fuzz/fuzz.cc fuzz/jpeg.cc)
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
-  add_executable(fuzz fuzz/fuzz.cc)
-  target_link_libraries(fuzz PRIVATE seedfeed_server_coordinator -fsanitize=fuzzer)
+  add_executable(fuzz ${fuzz_sources})
+  target_link_libraries(fuzz PRIVATE -fsanitize=fuzzer)
 else()
   # This target exists only so that clang-tidy knows the file's flags.
-  add_library(fuzz OBJECT EXCLUDE_FROM_ALL fuzz/fuzz.cc)
-  target_link_libraries(fuzz PRIVATE seedfeed_server_coordinator)
+  add_library(fuzz OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
 endif()
+target_link_libraries(fuzz PRIVATE seedfeed_server_coordinator seedfeed_tests_support)
 
 # Each release left a program written against its headers, and the output that it gave.
 file(GLOB releases CONFIGURE_DEPENDS fixtures/releases/*)

@@ -19,16 +19,13 @@
 #include "server/sources/image_source.h"
 #include "server/sources/labels.h"
 #include "server/storage/patterns.h"
+#include "targets.h"
 
 namespace seedfeed {
 namespace {
 
 std::string_view AsText(Bytes input) {
   return {reinterpret_cast<const char*>(input.data()), input.size()};
-}
-
-void Require(bool condition) {
-  if (!condition) std::abort();
 }
 
 class Noise : public LazyImage {
@@ -226,10 +223,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     spdlog::set_level(spdlog::level::off);
     google::protobuf::SetLogHandler(nullptr);
     const std::map<std::string, void (*)(seedfeed::Bytes)> targets{
-        {"frames", seedfeed::FuzzFrames}, {"job", seedfeed::FuzzJob},
-        {"state", seedfeed::FuzzState},   {"ring", seedfeed::FuzzRing},
-        {"image", seedfeed::FuzzImage},   {"npy", seedfeed::FuzzNpy},
-        {"text", seedfeed::FuzzText}};
+        {"frames", seedfeed::FuzzFrames},  {"job", seedfeed::FuzzJob},
+        {"state", seedfeed::FuzzState},    {"ring", seedfeed::FuzzRing},
+        {"image", seedfeed::FuzzImage},    {"npy", seedfeed::FuzzNpy},
+        {"text", seedfeed::FuzzText},      {"jpeg", seedfeed::FuzzJpeg},
+        {"seek", seedfeed::FuzzSeekTables}};
     const char* name = std::getenv("SEEDFEED_FUZZ");
     return targets.at(name != nullptr ? name : "");
   }();

@@ -1,0 +1,20 @@
+// What the fuzzer's files share.
+#pragma once
+
+#include <cstdlib>
+
+#include "server/image/image.h"
+
+namespace seedfeed {
+
+inline void Require(bool condition) {
+  if (!condition) std::abort();
+}
+
+// Requires that a JPEG gives libjpeg-turbo's pixels or its refusal, with and without a seek table.
+void FuzzJpeg(Bytes input);
+// Requires that a damaged seek table causes no access out of bounds, and that the cache never
+// returns one.
+void FuzzSeekTables(Bytes input);
+
+}  // namespace seedfeed

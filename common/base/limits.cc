@@ -45,6 +45,7 @@ Limits Limits::Read() {
       .nesting = {"SEEDFEED_MAX_NESTING", 8},
       .batch_bytes = {"SEEDFEED_MAX_BATCH_BYTES", uint64_t{8} << 30},
       .prefetch_bytes = {"SEEDFEED_MAX_PREFETCH_BYTES", UsableMemory() / 2},
+      .seek_bytes = {"SEEDFEED_MAX_SEEK_BYTES", UsableMemory() / 32},
       .connections = {"SEEDFEED_MAX_CONNECTIONS", 1024},
       .stall_seconds = {"SEEDFEED_MAX_STALL_SECONDS", 60},
   };

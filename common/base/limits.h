@@ -38,6 +38,7 @@ struct Limits {
   Limit nesting;
   Limit batch_bytes;
   Limit prefetch_bytes;
+  Limit seek_bytes;  // Past this one nothing is refused, but no more seek tables are kept.
   Limit connections;
   Limit stall_seconds;  // How long a job with no timeout may stall before that is logged.
 };

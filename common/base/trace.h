@@ -41,6 +41,7 @@ class Trace {
  public:
   void Start() {
     stats = {};
+    seek_decodes = 0;
     mark_ = Clock::now();
   }
 
@@ -57,6 +58,9 @@ class Trace {
   }
 
   TaskStats stats;
+  // The images decoded from a stored seek table. TaskStats has no room for it, since its size is
+  // part of the released layout.
+  uint16_t seek_decodes = 0;
   std::string* notes = nullptr;
 
  private:

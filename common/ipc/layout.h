@@ -138,7 +138,8 @@ struct DoneRecord {
   uint64_t bytes;
   TaskStats stats;
   Outcome outcome;
-  uint32_t raised;  // Not 0 if the slot holds a Python exception in place of a batch.
+  uint16_t raised;  // Not 0 if the slot holds a Python exception in place of a batch.
+  uint16_t seek_decodes;
 };
 
 // The record is followed by the text of the error, if there is one.

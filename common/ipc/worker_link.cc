@@ -97,7 +97,9 @@ void WorkerLink::RecordRow(std::byte* slot, uint32_t row, uint64_t index) {
 
 void WorkerLink::Finish(Outcome outcome, uint64_t bytes, std::string_view error, bool raised) {
   trace_.Lap(kHandOverStage);
-  const DoneRecord done{task_.record.task, bytes, trace_.stats, outcome, raised ? 1U : 0U};
+  const DoneRecord done{
+      task_.record.task,  bytes, trace_.stats, outcome, static_cast<uint16_t>(raised),
+      trace_.seek_decodes};
   if (!duplex_.Send(done, std::span<const char>(error.substr(0, kMaxErrorBytes)))) {
     seedfeed::Fail("the coordinator sent more tasks than it left room to answer");
   }

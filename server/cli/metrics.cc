@@ -54,6 +54,8 @@ class StatusCollector : public prometheus::Collectable {
       add("cache_bytes", daemon.cache_bytes());
       add("cache_used_bytes", daemon.cache_used_bytes());
       add("cached_images", daemon.cached_images());
+      add("seek_bytes", daemon.seek_bytes());
+      add("seek_used_bytes", daemon.seek_used_bytes());
       add("shelf_bytes", daemon.shelf_bytes());
       for (const proto::JobStatus& job : daemon.jobs()) {
         labels = {labels[0],
@@ -74,6 +76,7 @@ class StatusCollector : public prometheus::Collectable {
         add("shared_batches_total", job.shared_batches());
         add("cache_hits_total", job.cache_hits());
         add("cache_misses_total", job.cache_misses());
+        add("seek_decodes_total", job.seek_decodes());
         add("storage_bytes_total", job.storage_bytes());
         const proto::JobStatus::Stages& stages = job.stage_seconds();
         labels.push_back({"stage", ""});

@@ -46,6 +46,9 @@ std::string DescribeJob(const proto::JobStatus& job) {
     text += fmt::format("    {:.0f}% of its images came from the cache\n",
                         percent(job.cache_hits(), asked));
   }
+  if (job.seek_decodes() > 0) {
+    text += fmt::format("    {:.0f} of its decodes used seek points\n", job.seek_decodes());
+  }
   if (!job.verdict().ends_with(job.stall())) text += fmt::format("    stalled: {}\n", job.stall());
   return fmt::format("{}    {}\n", text, job.verdict());
 }
@@ -59,6 +62,10 @@ std::string DescribeDaemons(const proto::Statuses& all) {
     if (daemon.cache_bytes() > 0) {
       text += fmt::format("; cache {} of {}, {:.0f} images", Megabytes(daemon.cache_used_bytes()),
                           Megabytes(daemon.cache_bytes()), daemon.cached_images());
+    }
+    if (daemon.seek_used_bytes() > 0) {
+      text += fmt::format("; seek points {} of {}", Megabytes(daemon.seek_used_bytes()),
+                          Megabytes(daemon.seek_bytes()));
     }
     if (daemon.shelf_bytes() > 0)
       text += "; " + Megabytes(daemon.shelf_bytes()) + " of shared batches";

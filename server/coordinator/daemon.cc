@@ -15,6 +15,7 @@
 #include "common/base/machine.h"
 #include "common/base/text.h"
 #include "server/cache/image_cache.h"
+#include "server/cache/seek_cache.h"
 #include "server/coordinator/listener.h"
 #include "server/coordinator/log.h"
 #include "server/coordinator/session.h"
@@ -104,6 +105,9 @@ class Core {
     status.set_cache_bytes(cache ? static_cast<double>(cache->budget()) : 0);
     status.set_cache_used_bytes(cache ? static_cast<double>(cache->used()) : 0);
     status.set_cached_images(cache ? static_cast<double>(cache->images()) : 0);
+    const SeekCache seek_cache(seek_cache_);
+    status.set_seek_bytes(static_cast<double>(seek_cache.budget()));
+    status.set_seek_used_bytes(static_cast<double>(seek_cache.used()));
     status.set_shelf_bytes(static_cast<double>(resources_.batch_caches.bytes()));
     if (!all_jobs) return status;
     for (const auto& [id, session] : sessions_) session.Report(status);
@@ -114,7 +118,8 @@ class Core {
   EventLoop loop_;
   Children children_{loop_};
   SharedFd cache_;
-  NativeLauncher launcher_{cache_};
+  SharedFd seek_cache_ = SeekCache::Create(Limits::Get().seek_bytes.value());
+  NativeLauncher launcher_{seek_cache_, cache_};
   WorkerPool pool_;
   DaemonResources resources_{loop_};
   Session::Daemon daemon_{resources_, children_, pool_, UsableCores(),

@@ -45,15 +45,18 @@ class Launcher {
 class NativeLauncher : public Launcher {
  public:
   // `cache` may be null.
-  explicit NativeLauncher(SharedFd cache) : cache_(std::move(cache)) {}
+  NativeLauncher(SharedFd seek_cache, SharedFd cache)
+      : seek_cache_(std::move(seek_cache)), cache_(std::move(cache)) {}
 
   std::optional<pid_t> Launch(uint32_t /*number*/, Fds fds) override {
+    fds.push_back(seek_cache_);
     if (cache_) fds.push_back(cache_);
     return SpawnSelf(cache_ ? "caching-worker" : "worker", std::move(fds));
   }
   bool can_add_workers() const override { return true; }
 
  private:
+  SharedFd seek_cache_;
   SharedFd cache_;
 };
 

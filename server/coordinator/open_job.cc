@@ -141,9 +141,11 @@ std::shared_ptr<void> OpenJob::FillTask(BatchId id, TaskRecord& record,
   return batch.claim.entry;
 }
 
-void OpenJob::AddStats(const TaskStats& stats) {
-  stats_.tasks.Add(stats);
-  read_ahead_.OnTaskDone(stats);
+void OpenJob::AddStats(const DoneRecord& done) {
+  static_assert(Scheduler::kMaxTaskRows < UINT16_MAX, "seek_decodes must hold a task's count");
+  stats_.tasks.Add(done.stats);
+  stats_.seek_decodes += done.seek_decodes;
+  read_ahead_.OnTaskDone(done.stats);
 }
 
 void OpenJob::Complete(BatchId id, bool succeeded) { batches_.at(id).claim.Release(succeeded); }

@@ -55,7 +55,7 @@ class OpenJob : public WorkerPool::JobDelegate {
   std::string Name(BatchId batch, uint32_t row) const override;
   void Complete(BatchId batch, bool succeeded) override;
   void Deliver(BatchId batch, const Scheduler::Result& result) override;
-  void AddStats(const TaskStats& stats) override;
+  void AddStats(const DoneRecord& done) override;
   void Abort(const std::string& fault) override;
 
  private:

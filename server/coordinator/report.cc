@@ -54,6 +54,7 @@ void Report(const SessionStats& session_stats, const TrainerStatus& trainer, uin
   status.set_shared_batches(count(session_stats.shared_batches));
   status.set_cache_hits(count(stats.cache_hits));
   status.set_cache_misses(count(stats.cache_misses));
+  status.set_seek_decodes(count(session_stats.seek_decodes));
   status.set_storage_bytes(count(stats.blocks_read) * 512);
   status.set_prefetch_bytes(count(session_stats.prefetch_bytes));
   status.set_worker_seconds(Seconds(stats.busy_nanoseconds()));

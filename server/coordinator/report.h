@@ -17,6 +17,7 @@ struct SessionStats {
   std::string source;    // Empty for a Python dataset.
   uint32_t workers = 0;  // The size of the latest pool that had any.
   TaskStats tasks;
+  uint64_t seek_decodes = 0;
   uint64_t failed_batches = 0;
   uint64_t shared_batches = 0;
   uint64_t prefetch_bytes = 0;

@@ -212,7 +212,7 @@ void WorkerPool::Collect(WorkerId id) {
           Fail("it answered a task that it was not given");
         const Duration busy(done.stats.busy_nanoseconds() & INT64_MAX);
         if (delegates_.contains(task->job)) {
-          delegates_[task->job]->AddStats(done.stats);
+          delegates_[task->job]->AddStats(done);
           if (launcher_.can_add_workers()) NoteReadTime(*task, done.stats);
         }
         process.held.pop_front();

@@ -31,6 +31,22 @@ class OpBuilder {
   std::map<uint32_t, uint32_t> occurrences_;
 };
 
+// An image that stops the ops as soon as one of them asks for its pixels.
+class Probe : public LazyImage {
+ public:
+  struct Asked : std::exception {
+    explicit Asked(const Box& box) : box(box) {}
+    Box box;
+  };
+
+  explicit Probe(Size size) : size_(size) {}
+  Size size() const override { return size_; }
+  Image Read(const Box& box) override { throw Asked(box); }
+
+ private:
+  Size size_;
+};
+
 }  // namespace
 
 Pipeline::Pipeline(const OpSpecs& ops, Size first, int channels, uint64_t classes)
@@ -72,6 +88,19 @@ void Pipeline::Run(LazyImage& lazy_image, const Key& key, Arena& arena, Trace& t
   EraseFloats(canvas, output_, static_cast<float*>(written));
   if (halves) ConvertFloats(static_cast<float*>(written), output_.values(), output_.dtype, out);
   trace.Lap(kHandOverStage);
+}
+
+std::optional<Box> Pipeline::NeededBox(Size size, const Key& key, Arena& arena) const {
+  Probe probe(size);
+  Trace trace;
+  Canvas canvas(probe, arena, trace);
+  try {
+    for (const KeyedOp& keyed : ops_) keyed.Apply(canvas, Draws(key, 0));
+    canvas.Pixels();
+  } catch (const Probe::Asked& asked) {
+    return asked.box;
+  }
+  return std::nullopt;
 }
 
 Blend Pipeline::ChooseBlend(const Key& first_row, Trace& trace) const {

@@ -23,6 +23,8 @@ class Pipeline {
 
   // Runs the ops on one sample and writes the result to `out`.
   void Run(LazyImage& lazy_image, const Key& key, Arena& arena, Trace& trace, std::byte* out) const;
+  // Returns the part of an image of this size that Run would read, if any. It touches no pixels.
+  std::optional<Box> NeededBox(Size size, const Key& key, Arena& arena) const;
 
   // ChooseBlend and BlendRows require output().blended.
   Blend ChooseBlend(const Key& first_row, Trace& trace) const;

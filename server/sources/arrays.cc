@@ -140,7 +140,7 @@ class ArraySource : public Source {
       pipeline->Run(loaded, key, workspace.arena, workspace.trace, out[source_.image_]);
     }
 
-    void WillNeed(uint64_t item, const Workspace& /*workspace*/) override {
+    void WillNeed(uint64_t item, const Key& /*key*/, Workspace& /*workspace*/) override {
       for (ArrayReader& array : arrays_) array.WillNeed(item);
     }
 

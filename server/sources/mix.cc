@@ -85,9 +85,9 @@ class MixSource : public Source {
       readers_[which]->Load(item - part.first, key, part_out_, workspace);
     }
 
-    void WillNeed(uint64_t item, const Workspace& workspace) override {
+    void WillNeed(uint64_t item, const Key& key, Workspace& workspace) override {
       const size_t which = mix_.PartOf(item);
-      readers_[which]->WillNeed(item - mix_.parts_[which].first, workspace);
+      readers_[which]->WillNeed(item - mix_.parts_[which].first, key, workspace);
     }
 
    private:

@@ -23,11 +23,13 @@ namespace seedfeed {
 
 class ImageCache;
 class Pipeline;
+class SeekCache;
 
 // The resources that a worker lends to whichever source it is reading.
 struct Workspace {
   Trace& trace;
-  ImageCache* cache = nullptr;  // Null if the daemon has no cache.
+  ImageCache* cache = nullptr;      // Null if the daemon has no cache.
+  SeekCache* seek_cache = nullptr;  // Null outside a daemon.
   // The images of these samples are read even if they have changed since the scan.
   std::span<const Sample> mended = {};
   Arena arena = {};  // Reset before each sample.
@@ -44,8 +46,9 @@ class SourceReader {
   virtual void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
                     Workspace& workspace) = 0;
 
-  // Asks the kernel to start reading a sample that will be loaded soon. May throw Error.
-  virtual void WillNeed(uint64_t item, const Workspace& workspace) = 0;
+  // Asks the kernel to start reading a sample that will be loaded soon, probably with this key.
+  // May throw Error.
+  virtual void WillNeed(uint64_t item, const Key& key, Workspace& workspace) = 0;
 };
 
 // Describes a scanned source. It is immutable, and is built from the index without reading a file.

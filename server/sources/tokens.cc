@@ -152,7 +152,7 @@ class TokenSource : public Source {
       workspace.trace.Lap(kHandOverStage);
     }
 
-    void WillNeed(uint64_t item, const Workspace& /*workspace*/) override {
+    void WillNeed(uint64_t item, const Key& /*key*/, Workspace& /*workspace*/) override {
       const Window window = source_.Find(item);
       Open(window.file).WillNeed(window.offset, window.bytes);
     }

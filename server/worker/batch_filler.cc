@@ -24,9 +24,10 @@ BatchFiller::BatchFiller(const proto::Open& open, std::span<const SharedFd> segm
       out_(dataset_.fields().size()),
       unblended_layout_(dataset_.source().fields()) {}
 
-void BatchFiller::WillNeed(uint64_t index, const Workspace& workspace) {
+void BatchFiller::WillNeed(const Key& key, Workspace& workspace) {
   try {
-    reader_->WillNeed(dataset_.Item(index), workspace);
+    workspace.arena.Reset();
+    reader_->WillNeed(dataset_.Item(key.index), key, workspace);
   } catch (const Error&) {
     return;  // Loading the sample will meet the same fault, and report it.
   }

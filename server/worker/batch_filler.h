@@ -51,7 +51,7 @@ class BatchFiller {
   void Fill(const RowRange& range, std::byte* slot, Workspace& workspace, Observer& observer);
 
   // Asks the kernel to start reading a sample that will be loaded soon.
-  void WillNeed(uint64_t index, const Workspace& workspace);
+  void WillNeed(const Key& key, Workspace& workspace);
 
  private:
   // One row as the source gives it, before it is blended with its neighbour.

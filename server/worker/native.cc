@@ -6,6 +6,7 @@
 #include "common/ipc/process.h"
 #include "common/ipc/worker_link.h"
 #include "server/cache/image_cache.h"
+#include "server/cache/seek_cache.h"
 #include "server/worker/batch_filler.h"
 
 namespace seedfeed {
@@ -34,7 +35,8 @@ void CopyRows(const TaskRecord& task, const BatchLayout& layout, const std::byte
 
 class NativeWorker : BatchFiller::Observer {
  public:
-  NativeWorker(const Fds& fds, ImageCache* cache) : link_(fds), workspace_{link_.trace(), cache} {}
+  NativeWorker(const Fds& fds, ImageCache* cache, SeekCache& seek_cache)
+      : link_(fds), workspace_{link_.trace(), cache, &seek_cache} {}
 
   [[noreturn]] void Serve() {
     for (;;) {
@@ -63,8 +65,10 @@ class NativeWorker : BatchFiller::Observer {
     // round would be unsafe, since a client may write to its slot at any time.
     filling_ = record.sharing == Sharing::kAlone ? slot : link_.BatchCacheSlot(bytes).data();
     link_.trace().Lap(kHandOverStage);
+    // The last few of an epoch's tasks list the next epoch's samples, whose crops are then
+    // misjudged.
     for (const Sample& sample : task.to_read_ahead) {
-      filler.WillNeed(sample.index, workspace_);
+      filler.WillNeed({record.seed, record.epoch, sample.index, sample.visit}, workspace_);
     }
     workspace_.mended = record.lists_mended != 0 ? task.to_read_ahead : std::span<const Sample>();
     if (record.sharing != Sharing::kFollow) {
@@ -111,10 +115,11 @@ void RunNativeWorker(bool with_cache) {
   prctl(PR_SET_NAME, "seedfeed-worker");
   Fds fds;
   for (size_t i = 0; i < kWorkerFds; ++i) fds.push_back(Share(PassedFd(static_cast<int>(i))));
+  SeekCache seek_cache(Share(PassedFd(kWorkerFds)));
   std::optional<ImageCache> cache;
-  if (with_cache) cache.emplace(Share(PassedFd(kWorkerFds)));
+  if (with_cache) cache.emplace(Share(PassedFd(kWorkerFds + 1)));
   try {
-    NativeWorker(fds, cache ? &*cache : nullptr).Serve();
+    NativeWorker(fds, cache ? &*cache : nullptr, seek_cache).Serve();
   } catch (const Disconnected&) {
     return;
   }

@@ -52,9 +52,15 @@ class DaemonEngine(ABC):
         text, daemon_restarts = self._client.status()
         daemon = json.loads(text)
         (job,) = daemon["jobs"]
-        names = ("daemon_pid", "cache_bytes", "cache_used_bytes", "cached_images")
+        caches = (
+            "cache_bytes",
+            "cache_used_bytes",
+            "cached_images",
+            "seek_bytes",
+            "seek_used_bytes",
+        )
         own = {name: value for name, value in job.items() if name not in ("id", "trainer_pid")}
-        shared = {name: daemon[name] for name in names}
+        shared = {name: daemon[name] for name in ("daemon_pid", *caches) if name in daemon}
         return {"worker_pids": [], **own, **shared, "daemon_restarts": daemon_restarts}
 
     def close(self) -> None:

@@ -1,21 +1,21 @@
 #include "server/ops/resample.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "server/ops/resample.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "server/image/vectors-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace seedfeed::HWY_NAMESPACE {
 namespace {
 
-constexpr int kHalf = 1 << (kWeightBits - 1);
-
 #if HWY_TARGET == HWY_SCALAR
+
+constexpr int kHalf = 1 << (kWeightBits - 1);
 
 uint8_t Dot(const uint8_t* in, ptrdiff_t step, const int16_t* weights, int count) {
   int sum = kHalf;
@@ -46,102 +46,58 @@ void FilterDown(const Image& in, const Taps& taps, const Image& out) {
 
 #else
 
-namespace hn = hwy::HWY_NAMESPACE;
+using namespace vectors::HWY_NAMESPACE;
 
-// A vector here is one or two blocks of 16 bytes. No code below moves data between the blocks.
-#if HWY_MAX_BYTES >= 32 && !HWY_HAVE_SCALABLE
-#define SEEDFEED_BLOCKS 2
-#else
-#define SEEDFEED_BLOCKS 1
-#endif
-constexpr size_t kVectorBytes = size_t{16} * SEEDFEED_BLOCKS;
-constexpr hn::FixedTag<uint8_t, kVectorBytes> kU8;
-constexpr hn::FixedTag<int16_t, kVectorBytes / 2> kI16;
-constexpr hn::FixedTag<int32_t, kVectorBytes / 4> kI32;
-using U8s = hn::Vec<decltype(kU8)>;
-using I16s = hn::Vec<decltype(kI16)>;
-using I32s = hn::Vec<decltype(kI32)>;
-
-// Builds the table for a byte shuffle within each block. A negative place gives a zero byte.
-template <typename Place>
-HWY_INLINE U8s Shuffle(Place place) {
-  alignas(16) std::array<uint8_t, 16> table;
-  for (int i = 0; i < 16; ++i) table[i] = place(i) < 0 ? 0x80 : static_cast<uint8_t>(place(i));
-  return hn::LoadDup128(kU8, table.data());
+// Rounds four sums to levels. Each block of the result has those of `a` and `b` in turn, and then
+// those of `c` and `d`.
+HWY_INLINE U8s Round(I32s a, I32s b, I32s c, I32s d) {
+  // A sum keeps one extra bit. Multiplying by a half then rounds twice as many sums at once.
+  const I16s half = hn::Set(kI16, 1 << 14);
+  return PackLevels(hn::MulFixedPoint15(Pair<kWeightBits - 1>(a, b), half),
+                    hn::MulFixedPoint15(Pair<kWeightBits - 1>(c, d), half));
 }
 
-HWY_INLINE I16s PairOfWeights(const int16_t* weights) {
-  int32_t pair = 0;
-  std::memcpy(&pair, weights, sizeof pair);
-  return hn::BitCast(kI16, hn::Set(kI32, pair));
+// Builds the shuffle that puts the first `lanes` levels of each of Round's sums side by side.
+HWY_INLINE U8s GroupBySum(int lanes) {
+  return Shuffle([lanes](int i) {
+    const int sum = i / lanes;
+    return sum < 4 ? sum / 2 * 8 + i % lanes * 2 + sum % 2 : 0;
+  });
 }
 
-// Multiplies each lane's two 16-bit levels by the two weights, and adds both products to `sum`.
-HWY_INLINE I32s AddPairs(I32s sum, U8s levels, I16s weights) {
-  I32s odd = hn::Zero(kI32);
-  const I32s even =
-      hn::ReorderWidenMulAccumulate(kI32, hn::BitCast(kI16, levels), weights, hn::Zero(kI32), odd);
-  return hn::Add(sum, hn::RearrangeToOddPlusEven(even, odd));
+template <typename D = decltype(kU8)>
+HWY_INLINE void StoreBlocks(hn::Vec<D> blocks, uint8_t* first, [[maybe_unused]] ptrdiff_t gap,
+                            D d = {}) {
+  if constexpr (kBlocks == 2) {
+    const hn::Half<D> half;
+    hn::StoreU(hn::LowerHalf(half, blocks), half, first);
+    hn::StoreU(hn::UpperHalf(half, blocks), half, first + gap);
+  } else {
+    hn::StoreU(blocks, d, first);
+  }
 }
 
-template <bool kClamp>
-HWY_INLINE I32s Level(I32s sum) {
-  const I32s level = hn::ShiftRight<kWeightBits>(sum);
-  return kClamp ? hn::Min(hn::Max(level, hn::Zero(kI32)), hn::Set(kI32, 255)) : level;
-}
-
-// Builds the shuffle that Pack uses. It puts the first `lanes` results of each of four sums into
-// consecutive bytes.
-HWY_INLINE U8s PackingShuffle(int lanes) {
-  return Shuffle([lanes](int i) { return i < 4 * lanes ? i % lanes * 4 + i / lanes : 0; });
-}
-
-template <bool kClamp>
-HWY_INLINE U8s Pack(I32s a, I32s b, I32s c, I32s d, U8s order) {
-  const I32s low = hn::Or(Level<kClamp>(a), hn::ShiftLeft<8>(Level<kClamp>(b)));
-  const I32s high =
-      hn::Or(hn::ShiftLeft<16>(Level<kClamp>(c)), hn::ShiftLeft<24>(Level<kClamp>(d)));
-  return hn::TableLookupBytes(hn::BitCast(kU8, hn::Or(low, high)), order);
-}
-
-// Loads a different row into each block. The rows are `gap` bytes apart.
-HWY_INLINE U8s LoadRows(const uint8_t* first, [[maybe_unused]] ptrdiff_t gap) {
-#if SEEDFEED_BLOCKS == 2
-  const hn::Half<decltype(kU8)> half;
-  return hn::Combine(kU8, hn::LoadU(half, first + gap), hn::LoadU(half, first));
-#else
-  return hn::LoadU(kU8, first);
-#endif
-}
-
-HWY_INLINE void StoreRows(U8s rows, uint8_t* first, [[maybe_unused]] ptrdiff_t gap) {
-#if SEEDFEED_BLOCKS == 2
-  const hn::Half<decltype(kU8)> half;
-  hn::StoreU(hn::LowerHalf(half, rows), half, first);
-  hn::StoreU(hn::UpperHalf(half, rows), half, first + gap);
-#else
-  hn::StoreU(rows, kU8, first);
-#endif
-}
-
-// Computes one output pixel, with one channel in each lane. One load covers four taps. The shuffle
-// `near` picks the first two of them, and `far` the last two.
+// Computes one output pixel, with one channel in each lane and a row in each block. One load covers
+// four taps. The shuffle `near` picks the first two of them, and `far` the last two.
 HWY_INLINE I32s PixelSum(const uint8_t* in, ptrdiff_t gap, ptrdiff_t channels,
                          const int16_t* weights, int count, U8s near, U8s far) {
-  I32s sum = hn::Set(kI32, kHalf);
+  const auto weigh = [&](U8s pixels, U8s pick, int k) HWY_ATTR {
+    return WeighPairs(hn::BitCast(kI16, hn::TableLookupBytesOr0(pixels, pick)),
+                      RepeatPair(weights + k));
+  };
+  I32s sum = hn::Zero(kI32);
+#pragma GCC unroll 2
   for (int k = 0; k < count; k += 4) {
-    const U8s pixels = LoadRows(in + k * channels, gap);
-    sum = AddPairs(sum, hn::TableLookupBytesOr0(pixels, near), PairOfWeights(weights + k));
-    if (k + 2 < count) {
-      sum = AddPairs(sum, hn::TableLookupBytesOr0(pixels, far), PairOfWeights(weights + k + 2));
-    }
+    const U8s pixels = LoadBlocks(in + k * channels, gap);
+    sum = hn::Add(sum, weigh(pixels, near, k));
+    if (k + 2 < count) sum = hn::Add(sum, weigh(pixels, far, k + 2));
   }
   return sum;
 }
 
 // kCount is the number of taps if that is known at compile time, and otherwise 0.
-template <int kCount, bool kClamp>
-void Across(const Image& in, const Taps& taps, const Image& out) {
+template <int kCount>
+HWY_NOINLINE void Across(const Image& in, const Taps& taps, const Image& out) {
   const int count = kCount != 0 ? kCount : taps.count;
   const int channels = in.channels;
   const auto pairs_from = [channels](int tap) {
@@ -149,10 +105,10 @@ void Across(const Image& in, const Taps& taps, const Image& out) {
   };
   const U8s near = Shuffle(pairs_from(0));
   const U8s far = Shuffle(pairs_from(2));
-  const U8s order = PackingShuffle(channels);
+  const U8s order = GroupBySum(channels);
   const ptrdiff_t pixel = channels;
   const int32_t* const end = taps.start.data() + taps.start.size();
-  for (int y = 0; y < out.height; y += SEEDFEED_BLOCKS) {
+  for (int y = 0; y < out.height; y += kBlocks) {
     const ptrdiff_t in_gap = y + 1 < out.height ? in.stride : 0;
     const ptrdiff_t out_gap = y + 1 < out.height ? out.stride : 0;
     const uint8_t* row = in.Row(y);
@@ -164,59 +120,69 @@ void Across(const Image& in, const Taps& taps, const Image& out) {
       const I32s c = PixelSum(row + start[2] * pixel, in_gap, pixel, w += count, count, near, far);
       const I32s d = PixelSum(row + start[3] * pixel, in_gap, pixel, w += count, count, near, far);
       w += count;
-      StoreRows(Pack<kClamp>(a, b, c, d, order), target, out_gap);
+      StoreBlocks(hn::TableLookupBytes(Round(a, b, c, d), order), target, out_gap);
     }
   }
 }
-
-template <bool kClamp>
-void Down(const Image& in, const Taps& taps, const Image& out) {
-  const U8s order = PackingShuffle(4);
-  const U8s zero = hn::Zero(kU8);
-  const ptrdiff_t stride = in.stride;
-  const size_t row_bytes = out.row_bytes();
-  for (int y = 0; y < out.height; ++y) {
-    const int16_t* weights = &taps.weights[static_cast<size_t>(y) * taps.count];
-    const uint8_t* top = in.Row(taps.start[y]);
-    const int count = std::min(taps.count, in.height - taps.start[y]);
-    uint8_t* target = out.Row(y);
-    for (size_t x = 0; x < row_bytes; x += kVectorBytes) {
-      I32s a = hn::Set(kI32, kHalf);
-      I32s b = a;
-      I32s c = a;
-      I32s d = a;
-      for (int k = 0; k < count; k += 2) {
-        const U8s upper = hn::LoadU(kU8, top + k * stride + x);
-        const U8s lower = hn::LoadU(kU8, top + std::min(k + 1, count - 1) * stride + x);
-        const U8s left = hn::InterleaveLower(kU8, upper, lower);
-        const U8s right = hn::InterleaveUpper(kU8, upper, lower);
-        const I16s pair = PairOfWeights(weights + k);
-        a = AddPairs(a, hn::InterleaveLower(kU8, left, zero), pair);
-        b = AddPairs(b, hn::InterleaveUpper(kU8, left, zero), pair);
-        c = AddPairs(c, hn::InterleaveLower(kU8, right, zero), pair);
-        d = AddPairs(d, hn::InterleaveUpper(kU8, right, zero), pair);
-      }
-      hn::StoreU(Pack<kClamp>(a, b, c, d, order), kU8, target + x);
-    }
-  }
-}
-
-// Only negative weights can take a sum out of range.
-bool Overshoots(const Taps& taps) { return std::ranges::min(taps.weights) < 0; }
 
 void FilterAcross(const Image& in, const Taps& taps, const Image& out) {
-  if (Overshoots(taps)) return Across<0, true>(in, taps, out);
-  if (taps.count == 2) return Across<2, false>(in, taps, out);
-  if (taps.count == 4) return Across<4, false>(in, taps, out);
-  if (taps.count == 6) return Across<6, false>(in, taps, out);
-  Across<0, false>(in, taps, out);
+  if (taps.count == 2) return Across<2>(in, taps, out);
+  if (taps.count == 4) return Across<4>(in, taps, out);
+  if (taps.count == 6) return Across<6>(in, taps, out);
+  Across<0>(in, taps, out);
+}
+
+// Computes one row from the `rows` rows that start at `top`. kRows is their number if that is known
+// at compile time, and otherwise 0. An odd number must be followed by a weight of zero.
+template <int kRows>
+HWY_INLINE void RowDown(const uint8_t* top, ptrdiff_t stride, const int16_t* HWY_RESTRICT weights,
+                        int rows, size_t bytes, uint8_t* HWY_RESTRICT target) {
+  const int count = kRows != 0 ? kRows : rows;
+  const I16s low_byte = hn::Set(kI16, 255);
+  for (size_t x = 0; x < bytes; x += kVectorBytes) {
+    I32s a = hn::Zero(kI32);
+    I32s b = a;
+    I32s c = a;
+    I32s d = a;
+#pragma GCC unroll 2
+    for (int k = 0; k < count; k += 2) {
+      const I16s upper = hn::BitCast(kI16, hn::LoadU(kU8, top + k * stride + x));
+      const I16s lower =
+          hn::BitCast(kI16, hn::LoadU(kU8, top + std::min(k + 1, count - 1) * stride + x));
+      const I16s left = hn::InterleaveLower(kI16, upper, lower);
+      const I16s right = hn::InterleaveUpper(kI16, upper, lower);
+      const auto high_byte = [](I16s both) HWY_ATTR {
+        return hn::BitCast(kI16, hn::ShiftRight<8>(hn::BitCast(kU16, both)));
+      };
+      const I16s pair = RepeatPair(weights + k);
+      a = hn::Add(a, WeighPairs(hn::And(left, low_byte), pair));
+      b = hn::Add(b, WeighPairs(high_byte(left), pair));
+      c = hn::Add(c, WeighPairs(hn::And(right, low_byte), pair));
+      d = hn::Add(d, WeighPairs(high_byte(right), pair));
+    }
+    hn::StoreU(Round(a, b, c, d), kU8, target + x);
+  }
 }
 
 void FilterDown(const Image& in, const Taps& taps, const Image& out) {
-  Overshoots(taps) ? Down<true>(in, taps, out) : Down<false>(in, taps, out);
+  for (int y = 0; y < out.height; ++y) {
+    const int16_t* weights = &taps.weights[static_cast<size_t>(y) * taps.count];
+    // Many rows need fewer taps than the most that any needs.
+    int rows = taps.count;
+    while (weights[rows - 1] == 0) --rows;
+    const uint8_t* top = in.Row(taps.start[y]);
+    if (rows == 2) {
+      RowDown<2>(top, in.stride, weights, rows, out.row_bytes(), out.Row(y));
+    } else if (rows == 3) {
+      RowDown<3>(top, in.stride, weights, rows, out.row_bytes(), out.Row(y));
+    } else if (rows == 4) {
+      RowDown<4>(top, in.stride, weights, rows, out.row_bytes(), out.Row(y));
+    } else {
+      RowDown<0>(top, in.stride, weights, rows, out.row_bytes(), out.Row(y));
+    }
+  }
 }
 
-#undef SEEDFEED_BLOCKS
 #endif
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "server/codecs/jpeg/pairs-inl.h"
+#include "server/image/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace seedfeed::jpeg::HWY_NAMESPACE {
@@ -48,10 +48,24 @@ void Convert(Sampling sampling, const PlaneRows& in, size_t pixels, uint8_t* out
 
 #else
 
+using namespace vectors::HWY_NAMESPACE;
+
+// Returns a constant pair in every lane. GCC 12 would build a literal anew in each turn of a loop,
+// with three instructions. So the constant is read from memory that GCC must assume to change.
+template <int kLow, int kHigh = kLow>
+HWY_INLINE I16s Constant() {
+  constexpr int32_t kPair = kHigh * 65536 + (kLow & 65535);
+  alignas(32) static constexpr std::array<int32_t, 8> kLanes{kPair, kPair, kPair, kPair,
+                                                             kPair, kPair, kPair, kPair};
+  const int32_t* lanes = kLanes.data();
+  asm("" : "+r"(lanes));
+  return hn::BitCast(kI16, hn::Load(kI32, lanes));
+}
+
 // Even and odd pixels are kept in separate vectors of 16-bit lanes.
 HWY_INLINE void LoadEvenAndOdd(const uint8_t* in, I16s& even, I16s& odd) {
   const auto both = hn::BitCast(kU16, hn::LoadU(kU8, in));
-  even = hn::BitCast(kI16, hn::And(both, hn::Set(kU16, 255)));
+  even = hn::And(hn::BitCast(kI16, both), Constant<255>());
   odd = hn::BitCast(kI16, hn::ShiftRight<8>(both));
 }
 
@@ -66,8 +80,8 @@ template <Sampling kSampling>
 HWY_INLINE void LoadChroma(const PlaneRows& in, size_t plane, size_t x, I16s& even, I16s& odd) {
   if constexpr (kSampling == Sampling::k444) {
     LoadEvenAndOdd(in.chroma[plane] + x, even, odd);
-    even = hn::Sub(even, hn::Set(kI16, 128));
-    odd = hn::Sub(odd, hn::Set(kI16, 128));
+    even = hn::Sub(even, Constant<128>());
+    odd = hn::Sub(odd, Constant<128>());
   } else {
     constexpr bool kBothAxes = kSampling == Sampling::k420;
     constexpr int kShift = kBothAxes ? 4 : 2;
@@ -77,28 +91,27 @@ HWY_INLINE void LoadChroma(const PlaneRows& in, size_t plane, size_t x, I16s& ev
       return hn::Add(Triple(near), LoadWidened(in.farther[plane] + x / 2 + side));
     };
     const I16s own = Triple(column(0));
-    const auto mix = [&](ptrdiff_t side, int16_t rounding) HWY_ATTR {
-      const I16s bias = hn::Set(kI16, static_cast<int16_t>(rounding - (128 << kShift)));
-      return hn::ShiftRight<kShift>(hn::Add(hn::Add(own, bias), column(side)));
-    };
-    even = mix(-1, kBothAxes ? 8 : 1);
-    odd = mix(1, kBothAxes ? 7 : 2);
+    constexpr int kBias = (kBothAxes ? 8 : 1) - (128 << kShift);
+    even = hn::ShiftRight<kShift>(hn::Add(hn::Add(own, Constant<kBias>()), column(-1)));
+    odd = hn::ShiftRight<kShift>(
+        hn::Add(hn::Add(own, Constant<kBias + (kBothAxes ? -1 : 1)>()), column(1)));
   }
 }
 
 // The weights of red and blue are split into a whole part and a fraction of 32768. Each fraction
 // rounds as the full weight does, for all 256 levels.
 HWY_INLINE I16s Red(I16s luma, I16s red) {
-  return hn::Add(hn::Add(luma, red), hn::MulFixedPoint15(red, hn::Set(kI16, 13173)));
+  return hn::Add(hn::Add(luma, red), hn::MulFixedPoint15(red, Constant<13173>()));
 }
 
 HWY_INLINE I16s Blue(I16s luma, I16s blue) {
-  return hn::Add(hn::Add(luma, blue), hn::MulFixedPoint15(blue, hn::Set(kI16, 25297)));
+  return hn::Add(hn::Add(luma, blue), hn::MulFixedPoint15(blue, Constant<25297>()));
 }
 
 HWY_INLINE I16s Green(I16s luma, I16s blue, I16s red) {
   const auto sum = [](I16s pairs) HWY_ATTR {
-    return hn::Add(Weigh(pairs, kGreenFromBlue, kGreenFromRed + 65536), hn::Set(kI32, 32768));
+    return hn::Add(WeighPairs(pairs, Constant<kGreenFromBlue, kGreenFromRed + 65536>()),
+                   hn::BitCast(kI32, Constant<32768, 0>()));
   };
   return hn::Add(hn::Sub(luma, red), Pair<16>(sum(Pair<0>(blue, red)), sum(Pair<16>(blue, red))));
 }
@@ -112,9 +125,9 @@ HWY_FLATTEN void ConvertColour(const PlaneRows in, size_t pixels, uint8_t* out) 
     LoadChroma<kSampling>(in, 0, x, even_blue, odd_blue);
     LoadChroma<kSampling>(in, 1, x, even_red, odd_red);
     hn::StoreInterleaved3(
-        ClampAndZip(Red(even_luma, even_red), Red(odd_luma, odd_red)),
-        ClampAndZip(Green(even_luma, even_blue, even_red), Green(odd_luma, odd_blue, odd_red)),
-        ClampAndZip(Blue(even_luma, even_blue), Blue(odd_luma, odd_blue)), kU8, out + 3 * x);
+        ZipLevels(Red(even_luma, even_red), Red(odd_luma, odd_red)),
+        ZipLevels(Green(even_luma, even_blue, even_red), Green(odd_luma, odd_blue, odd_red)),
+        ZipLevels(Blue(even_luma, even_blue), Blue(odd_luma, odd_blue)), kU8, out + 3 * x);
   }
 }
 

@@ -1,14 +1,13 @@
 #include "server/codecs/jpeg/idct.h"
 
 #include <algorithm>
-#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "server/codecs/jpeg/idct.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "server/codecs/jpeg/pairs-inl.h"
+#include "server/image/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace seedfeed::jpeg::HWY_NAMESPACE {
@@ -73,6 +72,8 @@ bool TransformRow(const int16_t* blocks, size_t count, const Steps& steps, uint8
 
 #else
 
+using namespace vectors::HWY_NAMESPACE;
+
 // Each 32-bit lane works on a block of its own. So nothing is transposed between the passes, and
 // undoing the zigzag is only a choice of which vector to load.
 constexpr size_t kBlocksAtOnce = kVectorBytes / 4;
@@ -92,16 +93,9 @@ class Pairs {
 
 // Loads eight coefficients of one block into each half of a vector. The blocks are dealt to the
 // lanes in the order 0 1 4 5 2 3 6 7, which the final interleaving undoes.
-template <typename D = decltype(kI16)>
-HWY_INLINE I32s LoadLane(const int16_t* first, size_t lane, D d = {}) {
-  if constexpr (kBlocksAtOnce == 4) {
-    return hn::BitCast(kI32, hn::LoadU(d, first + lane * kBlockValues));
-  } else {
-    const hn::Half<D> half;
-    const int16_t* low = first + (lane + (lane & 2)) * kBlockValues;
-    return hn::BitCast(
-        kI32, hn::Combine(d, hn::LoadU(half, low + 2 * kBlockValues), hn::LoadU(half, low)));
-  }
+HWY_INLINE I32s LoadLane(const int16_t* first, size_t lane) {
+  const size_t block = kBlocks == 2 ? lane + (lane & 2) : lane;
+  return hn::BitCast(kI32, LoadBlocks(first + block * kBlockValues, 2 * sizeof(Steps)));
 }
 
 // Transposes and dequantises the blocks, so that pair i holds the coefficients 2i and 2i + 1 of
@@ -110,10 +104,7 @@ HWY_INLINE I16s Dequantise(const int16_t* blocks, const Steps& steps, Pairs& out
   const hn::Repartition<int64_t, decltype(kI32)> wide;
   I16s energy = hn::Zero(kI16);
   const auto put = [&](size_t pair, auto coefficients) HWY_ATTR {
-    int32_t both = 0;
-    std::memcpy(&both, &steps[2 * pair], sizeof both);
-    const I16s values =
-        hn::Mul(hn::BitCast(kI16, coefficients), hn::BitCast(kI16, hn::Set(kI32, both)));
+    const I16s values = hn::Mul(hn::BitCast(kI16, coefficients), RepeatPair(&steps[2 * pair]));
     energy = hn::SaturatedAdd(energy, hn::MulHigh(values, values));
     out.Set(pair, values);
   };
@@ -139,16 +130,22 @@ HWY_INLINE I16s Dequantise(const int16_t* blocks, const Steps& steps, Pairs& out
 // The inputs of a pass are paired like this.
 constexpr std::array<std::array<int, 2>, 4> kPartners{{{0, 4}, {2, 6}, {1, 3}, {5, 7}}};
 
-// Runs one pass, and calls `take(i, sum i, sum 7 - i)` for i from 0 to 3. `weigh(pair, i)` returns
-// the part of output i that comes from one pair of inputs.
-template <typename WeighPair, typename Take>
-HWY_INLINE void Pass(int bias, const WeighPair& weigh, const Take& take) {
+// Returns the part of an output that comes from one pair of inputs.
+HWY_INLINE I32s Weigh(I16s inputs, int pair, int output) {
+  const int low = kMatrix[output][kPartners[pair][0]];
+  const int high = kMatrix[output][kPartners[pair][1]];
+  return WeighPairs(inputs, hn::BitCast(kI16, hn::Set(kI32, high * 65536 + (low & 65535))));
+}
+
+// Runs one pass over four pairs of inputs, and calls `take(i, sum i, sum 7 - i)` for i up to 3.
+template <typename Take>
+HWY_INLINE void Pass(int bias, I16s a, I16s b, I16s c, I16s d, const Take& take) {
 #pragma GCC unroll 2
   for (int i = 0; i < 2; ++i) {
-    const I32s level = hn::Add(weigh(0, i), hn::Set(kI32, bias));
-    const I32s wave = weigh(1, i);
+    const I32s level = hn::Add(Weigh(a, 0, i), hn::Set(kI32, bias));
+    const I32s wave = Weigh(b, 1, i);
     const auto finish = [&](int output, I32s even) HWY_ATTR {
-      const I32s odd = hn::Add(weigh(2, output), weigh(3, output));
+      const I32s odd = hn::Add(Weigh(c, 2, output), Weigh(d, 3, output));
       take(output, hn::Add(even, odd), hn::Sub(even, odd));
     };
     finish(i, hn::Add(level, wave));
@@ -168,22 +165,10 @@ HWY_INLINE I16s ColumnPair(const Pairs& in) {
   return Pair<kLow % 2 * 16, kHigh % 2 * 16>(in.Get(kLow / 2), in.Get(kHigh / 2));
 }
 
-HWY_INLINE auto Weigher(const I16s& a, const I16s& b, const I16s& c, const I16s& d) {
-  return [&](int pair, int output) HWY_ATTR {
-    return Weigh(pair == 0   ? a
-                 : pair == 1 ? b
-                 : pair == 2 ? c
-                             : d,
-                 kMatrix[output][kPartners[pair][0]], kMatrix[output][kPartners[pair][1]]);
-  };
-}
-
 template <int kColumn, typename Take>
 HWY_INLINE void ColumnPass(const Pairs& in, const Take& take) {
-  Pass(kColumnBias,
-       Weigher(ColumnPair<kColumn, 0>(in), ColumnPair<kColumn, 1>(in), ColumnPair<kColumn, 2>(in),
-               ColumnPair<kColumn, 3>(in)),
-       take);
+  Pass(kColumnBias, ColumnPair<kColumn, 0>(in), ColumnPair<kColumn, 1>(in),
+       ColumnPair<kColumn, 2>(in), ColumnPair<kColumn, 3>(in), take);
 }
 
 // Transforms two columns, whose results make pair `kPair` of each row.
@@ -202,8 +187,7 @@ HWY_INLINE void TransformColumns(const Pairs& in, Pairs& rows) {
 
 HWY_INLINE void TransformAndStoreRow(const Pairs& rows, size_t y, uint8_t* out) {
   Pairs sums;
-  Pass(kRowBias,
-       Weigher(rows.Get(4 * y), rows.Get(4 * y + 1), rows.Get(4 * y + 2), rows.Get(4 * y + 3)),
+  Pass(kRowBias, rows.Get(4 * y), rows.Get(4 * y + 1), rows.Get(4 * y + 2), rows.Get(4 * y + 3),
        [&](int x, I32s left, I32s right) HWY_ATTR {
          sums.Set(x, hn::BitCast(kI16, left));
          sums.Set(7 - x, hn::BitCast(kI16, right));
@@ -211,8 +195,8 @@ HWY_INLINE void TransformAndStoreRow(const Pairs& rows, size_t y, uint8_t* out) 
   const auto levels = [&](size_t x) HWY_ATTR {
     return hn::ShiftRight<kRowShift - 16>(Pair<16>(sums.Get(x), sums.Get(x + 2)));
   };
-  const I32s left = hn::BitCast(kI32, ClampAndZip(levels(0), levels(1)));
-  const I32s right = hn::BitCast(kI32, ClampAndZip(levels(4), levels(5)));
+  const I32s left = hn::BitCast(kI32, ZipLevels(levels(0), levels(1)));
+  const I32s right = hn::BitCast(kI32, ZipLevels(levels(4), levels(5)));
   hn::StoreU(hn::BitCast(kU8, hn::InterleaveLower(kI32, left, right)), kU8, out);
   hn::StoreU(hn::BitCast(kU8, hn::InterleaveUpper(kI32, left, right)), kU8, out + kVectorBytes);
 }

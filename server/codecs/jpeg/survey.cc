@@ -32,11 +32,10 @@ class SkipTable {
   };
 
   explicit SkipTable(const HuffmanCode& code) {
-    // The entries for an index of n bits are at [2^n, 2^(n+1)). Each is a symbol followed by an
+    // Tables for narrower indexes are made first. An entry is then one symbol, followed by the
     // entry for the bits that remain.
-    entries_[1] = {};
     for (int width = 1; width <= kBits; ++width) {
-      Entry* next = &entries_[1 << width];
+      Entry* next = TableOf(width);
       const Entry none = width == kBits ? Entry{0, kNone} : Entry{};
       code.ForEachSymbol(width, [&](Symbol symbol) {
         const int count = 1 << (width - symbol.code_bits);
@@ -47,7 +46,7 @@ class SkipTable {
           next = std::fill_n(next, count, symbol.valid ? own : none);
           return;
         }
-        const Entry* tail = &entries_[1 << rest];
+        const Entry* tail = TableOf(rest);
         for (int i = 0; i < 1 << rest; ++i) {
           const bool fits = own.advance + tail[i].advance % kEnds < kNone;
           next[i] = fits ? Entry{static_cast<uint8_t>(own.bits + tail[i].bits),
@@ -57,32 +56,30 @@ class SkipTable {
         for (int done = 1 << rest; done < count; done *= 2) std::copy_n(next, done, next + done);
         next += count;
       });
-      std::fill(next, entries_.data() + (2 << width), none);
+      std::fill(next, TableOf(width) + (1 << width), none);
     }
   }
 
-  HWY_INLINE const Entry& Find(uint64_t window) const {
-    return entries_[(1 << kBits) + (window >> (64 - kBits))];
-  }
+  HWY_INLINE const Entry& Find(uint64_t window) const { return entries_[window >> (64 - kBits)]; }
 
  private:
+  Entry* TableOf(int width) { return &entries_[(2 << kBits) - (2 << width)]; }
+
   std::array<Entry, 2 << kBits> entries_;
 };
 
-// Holds the next bits in a register. Its loads do not wait for the symbols being decoded.
+// Holds the next bits in a register. At least 29 of them are valid, which is more than any symbol
+// or entry takes.
 class BitReader {
  public:
-  explicit BitReader(const uint8_t* start) : next_(start) { Refill(); }
+  BitReader(const uint8_t* data, uint64_t bit) : next_(data + bit / 8) { Skip(bit % 8); }
 
-  // Afterwards, at least 56 bits are valid.
-  HWY_INLINE void Refill() {
+  // The refill comes first and changes no valid bit, so the next lookup hardly waits for it.
+  HWY_INLINE void Skip(uint64_t bits) {
     window_ |= PeekBits(next_, 0) >> valid_;
     next_ += (63 - valid_) / 8;
-    valid_ |= 56;
-  }
-  HWY_INLINE void Skip(uint64_t bits) {
+    valid_ = (valid_ | 56) - bits;
     window_ <<= bits;
-    valid_ -= bits;
   }
   uint64_t window() const { return window_; }
   uint64_t BitsFrom(const uint8_t* start) const { return (next_ - start) * 8 - valid_; }
@@ -102,7 +99,6 @@ struct BlockTables {
 
 // Passes over one block, and adds its DC difference to `predictor`. Returns false if it is bad.
 HWY_INLINE bool SkipBlock(const BlockTables& tables, BitReader& reader, int& predictor) {
-  reader.Refill();
   const Symbol dc = tables.dc->Find(reader.window());
   if (HWY_UNLIKELY(!dc.valid)) return false;
   predictor += dc.Value(reader.window());
@@ -113,7 +109,6 @@ HWY_INLINE bool SkipBlock(const BlockTables& tables, BitReader& reader, int& pre
     while (place + entry->advance < kBlockValues) {
       place += entry->advance;
       reader.Skip(entry->bits);
-      reader.Refill();
       entry = &tables.skips->Find(reader.window());
     }
     if (HWY_LIKELY(entry->advance >= SkipTable::kEnds &&
@@ -126,7 +121,6 @@ HWY_INLINE bool SkipBlock(const BlockTables& tables, BitReader& reader, int& pre
     reader.Skip(symbol.bits());
     if (!symbol.valid || place > kBlockValues) return false;
     if (symbol.advance == 0 || place == kBlockValues) return true;
-    reader.Refill();
   }
 }
 
@@ -211,8 +205,7 @@ class Surveyor {
   }
 
   HWY_NOINLINE bool SkipMcus(int count) {
-    BitReader reader(plain_ + bit_ / 8);
-    reader.Skip(bit_ % 8);
+    BitReader reader(plain_, bit_);
     for (int i = 0; i < count; ++i) {
       for (const BlockTables& block : blocks_) {
         if (HWY_UNLIKELY(!SkipBlock(block, reader, predictors_[block.component]))) return false;

@@ -31,8 +31,8 @@ class Decoder : public LazyImage {
   // Opens a JPEG by the table that an earlier decode made. Read then reads only the part of `file`
   // that it needs, and may throw SeekTableMismatch.
   void Open(const jpeg::SeekTable& table, RangeReader& file, bool use_exif, Arena& arena);
-  // Leaves the open file to libjpeg-turbo, because an earlier decode found it irregular.
-  void ExpectIrregular() { header_.frame = nullptr; }
+  // Keeps Seedfeed's own decoder from trying the open file, which changes only the speed.
+  void LeaveToLibjpeg() { header_.frame = nullptr; }
 
   Size size() const override { return orientation_.Upright(stored_); }
   Image Read(const Box& box) override;

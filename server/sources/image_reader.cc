@@ -10,6 +10,9 @@
 namespace seedfeed {
 namespace {
 
+// For a smaller image, making the own decoder's lookup tables takes longer than they save.
+constexpr int kFewestOwnPixels = 40 * 40;
+
 // An image in the cache. Other workers read it too, so an op that changes pixels gets a copy.
 class CachedImage : public LazyImage {
  public:
@@ -107,7 +110,8 @@ void ImageReader::RunFromFile(const Known& known, const Request& request) {
   const Bytes bytes = StoredRanges(stored, workspace).Read({0, stored.bytes});
   const auto open = [&] {
     decoder_.Open(bytes, exif_, workspace.arena);
-    if (known.irregular) decoder_.ExpectIrregular();
+    const bool tiny = int64_t{decoder_.size().height} * decoder_.size().width < kFewestOwnPixels;
+    if (known.irregular || tiny) decoder_.LeaveToLibjpeg();
     workspace.trace.Lap(kDecodeStage);
   };
   open();

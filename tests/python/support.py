@@ -37,6 +37,11 @@ def save(pixels, path, **options):
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
 
 
+def settle():
+    """Waits until the files are old enough for the caches to accept them."""
+    time.sleep(0.06)
+
+
 def flatten(value):
     if isinstance(value, dict):
         value = list(value.values())

@@ -10,12 +10,7 @@ import numpy as np
 import pytest
 
 import seedfeed as sf
-from support import AUGMENT, daemon, eventually, noise, pull, rows_of, run, save
-
-
-def settle():
-    """Waits until the files are old enough for the cache to accept them."""
-    time.sleep(0.06)
+from support import AUGMENT, daemon, eventually, noise, pull, rows_of, run, save, settle
 
 
 @pytest.mark.parametrize(

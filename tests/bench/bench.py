@@ -10,22 +10,31 @@ from pathlib import Path
 import numpy as np
 
 import operations
+import other_photos
 import scale
 from chart import draw
 from scale import ROUNDS
 
 FIGURES = scale.FIGURES | operations.FIGURES
 
+DALIS = ("dali", "dali-pypi")
+# The last Seedfeed that left all JPEGs to libjpeg-turbo. `./run bench` builds its daemon.
+LIBJPEG = "seedfeed-libjpeg"
+OPTIONAL = ("ffcv", "spdl", "grain", "dali-pypi", LIBJPEG)
+
 # Maps each workload to its peers, and each peer to the ratio that Seedfeed should reach, if any.
 WORKS = {
     "uint8": {
-        "dali": 1.8,
+        **dict.fromkeys(DALIS, 3.3),
         "seedfeed-1-worker": 1.9,
-        **dict.fromkeys(("torch-pillow", "torch-decode_image", "ffcv", "spdl", "grain")),
+        **dict.fromkeys((LIBJPEG, "torch-pillow", "torch-decode_image", "ffcv", "spdl", "grain")),
     },
     "float32": {"torch-pillow": 3},
-    "cached": {"dali": 8},
-    "recipe": {"torch-pillow": 2.5},
+    "evaluation": {LIBJPEG: 1.6, "torch-pillow": None},
+    "recipe": {"torch-pillow": 5.5},
+    "subsampled": {LIBJPEG: 1.5, **dict.fromkeys(DALIS)},
+    "large": {LIBJPEG: 1.5},
+    "cached": {LIBJPEG: 1, **dict.fromkeys(DALIS, 15)},
     "tokens": {"torch": 10},
     "python-integers": {"torch": 7},
     "python-tensors": {"torch": 4},
@@ -34,6 +43,11 @@ WORKS = {
     "inline-arrow": {"torch": 0.9},
     "inline-tensors": {"torch": 0.8},
     "short-epochs": {"torch": 0.9},
+}
+# These workloads are also measured on files that have no seek points yet, with these targets.
+FIRST_EPOCHS = {
+    "uint8": dict.fromkeys(DALIS, 1.7),
+    **{work: {} for work in ("float32", "evaluation", "recipe", "subsampled", "large")},
 }
 
 
@@ -62,7 +76,11 @@ def judged(ratio, target):
 
 
 def rates(work, photos, build, scratch, ratios):
-    measured = {loader: [] for loader in ("seedfeed", *WORKS[work])}
+    if work in ("subsampled", "large"):
+        getattr(other_photos, work)(photos, scratch / work)
+        photos = scratch / work
+    ours = ["seedfeed", *["seedfeed-first"] * (work in FIRST_EPOCHS)]
+    measured = {loader: [] for loader in (*ours, *WORKS[work])}
     for _ in range(ROUNDS):
         for loader in list(measured):
             try:
@@ -70,16 +88,20 @@ def rates(work, photos, build, scratch, ratios):
                 program = "python_costs.py" if work == "short-epochs" else "contenders.py"
                 measured[loader] += measure(build, loader, program, *arguments)
             except RuntimeError as error:
-                if loader not in ("ffcv", "spdl", "grain"):
+                if loader not in OPTIONAL:
                     raise
                 del measured[loader]
                 yield str(error)
+    medians = {loader: statistics.median(values) for loader, values in measured.items()}
     for loader, values in measured.items():
-        median = statistics.median(values)
-        line = f"{loader:<20}{median:>9.0f} samples/s ({min(values):.0f}-{max(values):.0f})"
-        if loader != "seedfeed":
-            ratios[work, loader] = statistics.median(measured["seedfeed"]) / median
-            line += f"  Seedfeed is {judged(ratios[work, loader], WORKS[work][loader])}"
+        line = (
+            f"{loader:<20}{medians[loader]:>9.0f} samples/s ({min(values):.0f}-{max(values):.0f})"
+        )
+        if loader not in ours:
+            later, *first = ratios[work, loader] = [medians[it] / medians[loader] for it in ours]
+            line += f"  Seedfeed is {judged(later, WORKS[work][loader])}"
+            if first and loader != "seedfeed-1-worker":
+                line += f"; in a first epoch {judged(first[0], FIRST_EPOCHS[work].get(loader))}"
         yield line
 
 

@@ -3,9 +3,12 @@
 Each imports only what it needs, since the peers live in environments of their own.
 """
 
+import atexit
 import os
 import sys
+import tempfile
 import time
+from contextlib import ExitStack
 from itertools import chain, islice, repeat
 from pathlib import Path
 
@@ -20,6 +23,8 @@ WARM_SECONDS, TIMED_SECONDS = 1.0, 3.0
 
 def photo_ops(it, work, floats):
     """`it` is seedfeed or torchvision's v2."""
+    if work == "evaluation":
+        return [it.Resize(256), it.CenterCrop(224)]
     if work != "recipe":
         tail = [*floats, it.Normalize(MEAN, STD)] if work == "float32" else []
         return [it.RandomResizedCrop(224), it.RandomHorizontalFlip(), *tail]
@@ -39,15 +44,39 @@ def mixes(it):
     )
 
 
-def native(work, photos, scratch, workers):
+def under_new_names(photos, scratch):
+    """A folder that has the photos many times over. Seek points are kept by path."""
+    root = Path(tempfile.mkdtemp(dir=scratch))
+    for number in range(200):
+        (root / str(number)).symlink_to(Path(photos).resolve())
+    return root
+
+
+def libjpeg_daemon(scratch, cache):
+    """Starts the daemon that bench.py calls LIBJPEG, and returns its socket."""
+    from scale import daemon
+
+    program, stack = scratch.parent / "peers-libjpeg" / "build" / "bin" / "seedfeed", ExitStack()
+    atexit.register(stack.close)
+    stack.enter_context(daemon(program, scratch / "socket", f"--cache={cache or 0}"))
+    return scratch / "socket"
+
+
+def native(work, name, photos, scratch, size):
     import seedfeed as sf
 
-    options = {"shuffle": True, "num_workers": workers, "drop_last": True}
+    options = {"shuffle": True, "drop_last": True, "cache": "2GB" if work == "cached" else None}
+    if name == "seedfeed-libjpeg":
+        options["socket"] = libjpeg_daemon(scratch, options.pop("cache"))
+    else:
+        options["num_workers"] = 1 if name == "seedfeed-1-worker" else WORKERS
     if work == "tokens":
-        return sf.DataLoader(sf.Tokens(scratch / "tokens.bin", 2048, "uint16"), 16, **options)
-    source = sf.ImageFolder(photos, photo_ops(sf, work, []) + [mixes(sf)] * (work == "recipe"))
-    loader = sf.DataLoader(source, 64, cache="2GB" if work == "cached" else None, **options)
-    for _ in range(4 * (work == "cached")):
+        return sf.DataLoader(sf.Tokens(scratch / "tokens.bin", 2048, "uint16"), size, **options)
+    first = name == "seedfeed-first"
+    ops = photo_ops(sf, work, []) + [mixes(sf)] * (work == "recipe")
+    source = sf.ImageFolder(under_new_names(photos, scratch) if first else photos, ops)
+    loader = sf.DataLoader(source, size, **options)
+    for _ in range(0 if first else 4):
         sum(1 for _ in loader)
     return loader
 
@@ -107,11 +136,13 @@ def python_dataset(work, loader, photos, scratch):
 
 def start(work, loader, photos, scratch):
     """An iterable of batches, and their size."""
-    size = {"tokens": 16, "python-integers": 8}.get(work, 1024 if "arrow" in work else 64)
-    if hasattr(peers, loader):
-        return getattr(peers, loader)(photos, scratch), size
+    size = {"tokens": 16, "python-integers": 8, "large": 8}.get(
+        work, 1024 if "arrow" in work else 64
+    )
+    if peer := getattr(peers, loader.removesuffix("-pypi"), None):
+        return peer(photos, scratch), size
     if loader.startswith("seedfeed") and not work.startswith(("python", "inline")):
-        return native(work, photos, scratch, 1 if loader == "seedfeed-1-worker" else WORKERS), size
+        return native(work, loader, photos, scratch, size), size
     import torch
 
     import seedfeed
@@ -140,5 +171,8 @@ if __name__ == "__main__":
     next(batches)
     pull_for(batches, WARM_SECONDS)  # It also empties whatever was prefetched.
     print(batch_size * pull_for(batches, TIMED_SECONDS), flush=True)
+    if sys.argv[2] == "seedfeed-first":
+        stats = loader.stats()  # With MixUp, each task loads one row a second time.
+        assert stats["seek_decodes"] < 0.2 * stats["samples"], "this was not a first epoch"
     if sys.argv[2] in ("ffcv", "spdl"):
         os._exit(0)  # These loaders' threads would keep the process from exiting.

@@ -1,11 +1,13 @@
 """The figures that are not a rate beside a peer's. Each function yields lines to print."""
 
 import os
+import random
 import resource
 import shutil
 import statistics
 import subprocess
 import time
+from contextlib import contextmanager
 from itertools import chain, islice, repeat
 from pathlib import Path
 
@@ -14,6 +16,18 @@ import seedfeed as sf
 SEEDFEED = str(Path(sf.__file__).with_name("bin") / "seedfeed")
 OPS = (sf.RandomResizedCrop(224), sf.RandomHorizontalFlip())
 ROUNDS = 5
+
+
+@contextmanager
+def daemon(program, socket, *flags):
+    """Runs a shared daemon with two workers."""
+    command = [program, "serve", "--socket", socket, "--workers", "2", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        try:
+            process.stderr.readline()
+            yield
+        finally:
+            process.terminate()
 
 
 def _pull(loader, count):
@@ -39,13 +53,10 @@ def shared(photos, scratch):
 
     def cpu_seconds(trainers):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        serve = [SEEDFEED, "serve", "--socket", socket, "--workers", "2"]
-        with subprocess.Popen(serve, stderr=subprocess.PIPE) as daemon:
-            daemon.stderr.readline()
+        with daemon(SEEDFEED, socket):
             run = [SEEDFEED, "run", job, "--socket", socket, "--epochs", "15"]
             running = [subprocess.Popen(run, stdout=subprocess.PIPE) for _ in range(trainers)]
             assert len({it.communicate()[0].split()[-1] for it in running}) == 1
-            daemon.terminate()
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -91,6 +102,9 @@ def memory(photos, scratch):
         with sf.DataLoader(sf.ImageFolder(photos, OPS), 64, True, num_workers=workers) as loader:
             _pull(loader, 60)
             yield f"{workers} workers: {_megabytes(loader):.0f} MB"
+            tables = loader.stats()["seek_used_bytes"]
+    sizes = [path.stat().st_size for path in Path(photos).glob("*/*")]
+    yield f"seek points: {tables / len(sizes):.0f} bytes a photo, {tables / sum(sizes):.1%} of its size"
 
 
 def index(photos, scratch):
@@ -124,14 +138,18 @@ def _shared_megabytes():
 
 
 def cold(photos, scratch):
-    """One epoch, with the photos in the page cache and out of it."""
-    source = sf.ImageFolder(photos, OPS)
+    """A first and a later epoch, with the photos in the page cache and out of it."""
+    source, socket = sf.ImageFolder(photos, OPS), scratch / "socket"
+    # With a sampler of the trainer's own, the loader prefetches nothing past the epoch's end.
+    order = random.Random(0).sample(range(len(source)), len(source))
 
     def epoch(evict):
-        for path in Path(photos).glob("*/*") if evict else ():
-            with path.open() as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        with sf.DataLoader(source, 64, True, num_workers=2) as loader:
+        for path in Path(photos).glob("*/*"):
+            with path.open("rb") as file:
+                os.posix_fadvise(
+                    file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED
+                ) if evict else file.read()
+        with sf.DataLoader(source, 64, sampler=order, socket=socket) as loader:
             begun = time.perf_counter()
             _pull(loader, len(loader))
             rate, stats = len(source) / (time.perf_counter() - begun), loader.stats()
@@ -141,8 +159,13 @@ def cold(photos, scratch):
             stats["storage_bytes"],
         )
 
-    rounds = [(epoch(True), epoch(False)) for _ in range(ROUNDS)]
-    for name, results in zip(("cold", "warm"), zip(*rounds, strict=True), strict=True):
+    def two_epochs(evict):
+        with daemon(SEEDFEED, socket):
+            return epoch(evict), epoch(evict)
+
+    rounds = [(*two_epochs(True), *two_epochs(False)) for _ in range(ROUNDS)]
+    names = ("cold, first", "cold, later", "warm, first", "warm, later")
+    for name, results in zip(names, zip(*rounds, strict=True), strict=True):
         rate, share, read = map(statistics.median, zip(*results, strict=True))
         yield f"{name}: {rate:.0f} samples/s, {read / 1e6:.0f} MB from storage, {share:.1%} reading"
 

@@ -46,6 +46,8 @@ class Recipe {
                                  .quality = 100 - Between(0, 99),
                                  .optimised = Between(0, 1) == 1,
                                  .restart_mcus = std::max(Between(0, 40) - 20, 0)};
+    // An MCU may have at most ten blocks.
+    options.chroma_across = Between(1, options.down == 1 ? options.across : 1);
     options.chroma_down = Between(1, options.down);
     const std::vector<uint8_t> bytes = input_.ConsumeRemainingBytes<uint8_t>();
     size_t used = 0;

@@ -28,16 +28,23 @@ class JpegTest : public ::testing::TestWithParam<int64_t> {
     return {Below(1 << 20), Below(1 << 20), side(), side()};
   }
 
-  // Returns grey, 4:4:4, 4:2:2 or 4:2:0 options, in libjpeg's layouts and in FFmpeg's.
+  // Returns grey, 4:4:4, 4:2:2 or 4:2:0 options, with each layout of an MCU.
   JpegOptions RandomOptions() {
-    const auto [across, down, chroma_down] = std::to_array<std::array<int, 3>>(
-        {{1, 1, 1}, {2, 1, 1}, {2, 2, 1}, {2, 2, 1}, {1, 2, 2}, {2, 2, 2}})[Below(6)];
+    constexpr auto kLayouts = std::to_array<std::array<int, 4>>({{1, 1, 1, 1},
+                                                                 {2, 1, 1, 1},
+                                                                 {2, 2, 1, 1},
+                                                                 {2, 2, 1, 1},
+                                                                 {1, 2, 1, 2},
+                                                                 {2, 2, 1, 2},
+                                                                 {2, 1, 2, 1}});
+    const auto [across, down, chroma_across, chroma_down] = kLayouts[Below(kLayouts.size())];
     return {.across = across,
             .down = down,
             .restart_rows = Below(6) == 0 ? 1 + Below(2) : 0,
             .quality = 1 + Below(100),
             .optimised = Below(2) == 0,
             .restart_mcus = Below(3) == 0 ? 1 + Below(std::array{2, 40}[Below(2)]) : 0,
+            .chroma_across = chroma_across,
             .chroma_down = chroma_down};
   }
 
@@ -70,7 +77,8 @@ TEST_P(JpegTest, EverySizeSamplingQualityAndRestartIntervalGivesLibjpegsBytes) {
     const int channels = Below(6) == 0 ? 1 : 3;
     SCOPED_TRACE(::testing::Message() << "round " << round << ": " << height << "x" << width);
     const std::string file = EncodeJpeg(testing::Pattern(height, width, round, channels), options);
-    const bool too_narrow_to_interpolate = channels == 3 && options.across == 2 && width <= 4;
+    const bool too_narrow_to_interpolate =
+        channels == 3 && options.across > options.chroma_across && width <= 4;
     EXPECT_EQ(ExpectEqualToLibjpeg(file, round % 3 == 0 ? RandomBox() : kWholeImage, 4),
               !too_narrow_to_interpolate);
   }

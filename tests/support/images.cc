@@ -53,6 +53,7 @@ std::string Encode(const Pixels& pixels, const JpegOptions& options,
   encoder.comp_info[0].v_samp_factor = options.down;
   if (pixels.channels == 4)
     encoder.comp_info[3].h_samp_factor = encoder.comp_info[3].v_samp_factor = 1;
+  encoder.comp_info[1].h_samp_factor = encoder.comp_info[2].h_samp_factor = options.chroma_across;
   encoder.comp_info[1].v_samp_factor = encoder.comp_info[2].v_samp_factor = options.chroma_down;
   jpeg_set_quality(&encoder, options.quality, /*force_baseline=*/FALSE);
   encoder.optimize_coding = options.optimised ? TRUE : FALSE;

@@ -28,7 +28,8 @@ struct JpegOptions {
   int quality = 75;  // Below 24, the quantisation tables have 16 bits.
   bool optimised = false;
   int restart_mcus = 0;
-  int chroma_down = 1;  // The chroma blocks in an MCU. FFmpeg writes 2, even for 4:4:4.
+  int chroma_across = 1;  // The chroma blocks in an MCU. FFmpeg writes 1×2, even for 4:4:4.
+  int chroma_down = 1;
 };
 
 std::string EncodeJpeg(const Pixels& pixels, const JpegOptions& options = {});

@@ -27,7 +27,7 @@ HWY_INLINE void MoveBlock(int16_t* from, int16_t* to) {
   }
 }
 
-// Gives each idle lane the next segment of the crop, which is the MCUs from one point to the next.
+// Gives each idle lane the next stretch of the crop, which is the MCUs from one point to the next.
 // It collects their blocks in a ring of rows, and passes on each row that is complete.
 class CropReader {
  public:
@@ -36,9 +36,9 @@ class CropReader {
         mcus_(mcus),
         image_width_(table.frame().mcus().width),
         per_row_(table.points_per_row()),
-        first_segment_(mcus.left / table.spacing()),
-        segments_(DivideUp(mcus.left + mcus.width, table.spacing()) - first_segment_),
-        next_segment_(first_segment_) {
+        first_stretch_(mcus.left / table.spacing()),
+        stretches_(DivideUp(mcus.left + mcus.width, table.spacing()) - first_stretch_),
+        next_stretch_(first_stretch_) {
     // The position is checked only after each run, so a bad file is read past its end.
     uint8_t* plain =
         arena.Make<uint8_t>(data.size() + SeekTable::kMostSpacedBlocks * kMostBlockBytes).data();
@@ -56,9 +56,9 @@ class CropReader {
       for (int lane = 0; lane < kLanes; ++lane) {
         if (lanes_->finished(lane)) Collect(lane);
         // Rows are passed on only when the ring is full, since that work evicts the lookup tables.
-        if (lanes_->idle(lane) && !StartSegment(lane)) {
+        if (lanes_->idle(lane) && !StartStretch(lane)) {
           if (!regular_ || !PassOnRows(sink)) return false;
-          StartSegment(lane);
+          StartStretch(lane);
         }
         busy |= !lanes_->idle(lane);
       }
@@ -75,17 +75,17 @@ class CropReader {
     size_t mcu_stride;
   };
 
-  // What a lane is working on. A run is the part of a segment up to the next restart.
+  // What a lane is working on. A run is the part of a stretch up to the next restart.
   struct Work {
     int16_t* row;     // The row in the ring,
     int* unfinished;  // and its count in unfinished_.
-    // The run starts at this MCU of the image and has `run` MCUs. The segment ends at `end`.
+    // The run starts at this MCU of the image and has `run` MCUs. The stretch ends at `end`.
     int y;
     int x;
     int run;
     int end;
     Predictors predictors;
-    // The point at which the segment starts, and its bit in the plain data.
+    // The point at which the stretch starts, and its bit in the plain data.
     const SeekPoint* point;
     uint64_t point_bit;
   };
@@ -109,7 +109,7 @@ class CropReader {
     }
     // The ring stays within the second-level cache, unless the image is very wide.
     constexpr int kRingValues = 32768;
-    const int keeping_lanes_busy = DivideUp(2 * kLanes, segments_) + 1;
+    const int keeping_lanes_busy = DivideUp(2 * kLanes, stretches_) + 1;
     ring_rows_ =
         std::min(std::max<int>(kRingValues / row_values_, keeping_lanes_busy), mcus_.height);
     ring_ = arena.Make<int16_t>(ring_rows_ * row_values_).data();
@@ -128,13 +128,13 @@ class CropReader {
     return true;
   }
 
-  // Returns false if no segment is left, or the ring has no room for the next.
-  bool StartSegment(int lane) {
+  // Returns false if no stretch is left, or the ring has no room for the next.
+  bool StartStretch(int lane) {
     if (next_row_ == std::min(mcus_.height, oldest_row_ + ring_rows_)) return false;
     const int y = mcus_.top + next_row_;
     const SeekPoint* row = &table_.points()[y * per_row_];
-    const SeekPoint* point = row + next_segment_;
-    const int x = next_segment_ * table_.spacing();
+    const SeekPoint* point = row + next_stretch_;
+    const int x = next_stretch_ * table_.spacing();
     Work& work = work_[lane];
     work = {Row(next_row_),
             &unfinished_[next_row_ % ring_rows_],
@@ -145,9 +145,9 @@ class CropReader {
             point->predictors(),
             point,
             row_bit_ + point->BitsAfter(*row)};
-    if (next_segment_ == first_segment_) *work.unfinished = segments_;
-    if (++next_segment_ == first_segment_ + segments_) {
-      next_segment_ = first_segment_;
+    if (next_stretch_ == first_stretch_) *work.unfinished = stretches_;
+    if (++next_stretch_ == first_stretch_ + stretches_) {
+      next_stretch_ = first_stretch_;
       row_bit_ += row[per_row_].BitsAfter(*row);
       ++next_row_;
     }
@@ -169,7 +169,7 @@ class CropReader {
     lanes_->Start(lane, bit, work.run);
   }
 
-  // Moves the blocks of a finished run to the ring, and goes on with the rest of its segment.
+  // Moves the blocks of a finished run to the ring, and goes on with the rest of its stretch.
   void Collect(int lane) {
     Work& work = work_[lane];
     int16_t* block = lanes_->Blocks(lane, work.run);
@@ -196,7 +196,7 @@ class CropReader {
     if (work.x < work.end) return StartRun(lane, bit);
     --*work.unfinished;
     if (work.x % table_.spacing() != 0 && work.x != image_width_) return;
-    // A whole segment must end exactly at the next point.
+    // A whole stretch must end exactly at the next point.
     regular_ &= work.point[1].BitsAfter(*work.point) == bit - work.point_bit &&
                 work.point[1].predictors() == work.predictors;
   }
@@ -205,8 +205,8 @@ class CropReader {
   const Box mcus_;
   const int image_width_;  // In MCUs.
   const int per_row_;
-  const int first_segment_;
-  const int segments_;  // In each row of the crop.
+  const int first_stretch_;
+  const int stretches_;  // In each row of the crop.
   uint64_t plain_bits_;
   bool regular_ = true;
 
@@ -215,14 +215,14 @@ class CropReader {
   // These rows count from the top of the crop. `row_bit_` is where `next_row_` starts.
   int oldest_row_ = 0;
   int next_row_ = 0;
-  int next_segment_;
+  int next_stretch_;
   uint64_t row_bit_;
 
   std::span<Place> places_;
   size_t row_values_ = 0;
   int ring_rows_ = 0;
   int16_t* ring_ = nullptr;
-  std::span<int> unfinished_;  // The number of segments that each row of the ring lacks.
+  std::span<int> unfinished_;  // The number of stretches that each row of the ring lacks.
   std::array<int16_t, kBlockValues> unwanted_;  // Takes the blocks to the left of the crop.
 };
 

@@ -63,8 +63,9 @@ OpenFiles::Entry& OpenFiles::Use(std::string_view path, const FileVersion& versi
   if (const auto found = places_.find(&version); found != places_.end()) {
     const Entries::iterator entry = found->second;
     if (entry->used) return *entry;
-    // Reading the mapping of a file that has shrunk would end the process.
-    if (entry->mapping.size() == 0 || Check(entry)) {
+    // Each task starts from the file's present status. The caches look images up by it, and reading
+    // the mapping of a file that has shrunk would end the process.
+    if (Check(entry)) {
       entries_.splice(entries_.begin(), entries_, entry);
       entry->used = true;
       return *entry;

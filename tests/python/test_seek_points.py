@@ -107,25 +107,48 @@ def test_files_that_miss_a_full_image_cache_get_points(jpegs):
     assert stats["seek_decodes"] == FILES - stats["cache_hits"]
 
 
-def test_points_are_not_used_for_another_version_of_a_file(tmp_path):
-    # These files have one size and one scan, so only their version can tell their tables apart.
-    stream = io.BytesIO()
-    Image.fromarray(noise(64, 64)).save(stream, "JPEG")
-    data, path = bytearray(stream.getvalue()), tmp_path / "a" / "0.jpg"
-    path.parent.mkdir()
-    path.write_bytes(data)
-    loader = sf.DataLoader(sf.ImageFolder(tmp_path), output="numpy")
+@pytest.mark.parametrize("kind", ["folder", "shard"])
+def test_points_are_not_used_for_another_version_of_a_file(tmp_path, kind):
+    # These versions have one size, time and scan. They differ in one step of quantisation.
+    path = image = tmp_path / "a" / "0.jpg"
+    save(noise(64, 64), image)
+    data = bytearray(image.read_bytes())
+    source = sf.ImageFolder(tmp_path)
+    if kind == "shard":
+        # The scan samples only parts of a large shard, and the image lies between them.
+        path, padding = tmp_path / "shard.tar", tmp_path / "padding"
+        with tarfile.open(path, "w") as shard:
+            for name, size in [("0.before", 10_000), ("0.jpg", None), ("0.after", 4_000_000)]:
+                padding.write_bytes(bytes(size) if size else data)
+                shard.add(padding, name)
+        source = sf.TarShards(path, label=None)
+    start, place = path.read_bytes().index(data), data.index(b"\xff\xdb") + 6
+    loader = sf.DataLoader(source, num_workers=1, output="numpy")
     for step in range(1, 20):
-        before = path.stat()
-        data[data.index(b"\xff\xdb") + 6] = step
-        path.write_bytes(data)
+        before, data[place] = path.stat(), step
+        with path.open("r+b") as file:
+            os.pwrite(file.fileno(), data, start)
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
         if step % 5 == 0:
             settle()
         for _ in range(2):
             got = loader.get_batch(0, 0).image[0].transpose(1, 2, 0)
-            assert (got == np.asarray(Image.open(path))).all()
+            assert (got == np.asarray(Image.open(io.BytesIO(data)))).all()
     assert loader.stats()["seek_decodes"] >= 3
+
+
+def test_an_irregular_file_is_marked_once_and_gets_no_points(tmp_path):
+    path = tmp_path / "a" / "0.jpg"
+    save(noise(64, 64), path)
+    path.write_bytes(path.read_bytes()[:-2] + b"left over\xff\xd9")
+    settle()
+    loader, used = sf.DataLoader(sf.ImageFolder(tmp_path)), set()
+    for epoch in range(3):
+        loader.get_batch(epoch, 0)
+        used.add(loader.stats()["seek_used_bytes"])
+    assert len(used) == 1
+    assert 0 < used.pop() < 100
+    assert loader.stats()["seek_decodes"] == 0
 
 
 def test_an_irregular_file_gives_the_same_result_each_time(jpegs, socket):
@@ -201,7 +224,10 @@ def test_only_the_rows_of_a_crop_are_read_or_read_ahead(tmp_path, socket):
         first, later = cold_epoch(0), cold_epoch(1)
     assert first[0] >= total
     assert later[0] < 0.15 * total
-    assert later[1] <= 0.25 * first[1]
+    if first[1] < total:
+        pytest.skip("the temporary folder's files cannot be evicted from memory")
+    # A crop has 5% of the rows. Reading other rows ahead would double what comes from storage.
+    assert later[1] < 0.09 * total
 
 
 def test_the_status_shows_the_points_and_their_use(jpegs, socket):

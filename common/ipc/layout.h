@@ -106,7 +106,15 @@ enum class Sharing : uint16_t {
   kFollow,  // Copy the rows from the batch cache, where another job's task made them.
 };
 
-// The record is followed by one Sample for each of its rows, and then by the samples to read ahead.
+// What the samples are that a task lists after its own.
+enum class Further : uint8_t {
+  kOfThisEpoch,  // Samples to read ahead.
+  // Those of the task that have been reported as bad, whose files the user may have mended.
+  kMended,
+  kOfNextEpoch,  // Samples to read ahead, whose crops are drawn for the next epoch.
+};
+
+// The record is followed by one Sample for each of its rows, and then by the further samples.
 // A record with no rows tells the worker to forget the job, and is not answered.
 struct TaskRecord {
   uint64_t task;
@@ -120,9 +128,7 @@ struct TaskRecord {
   uint32_t valid_rows;
   Sharing sharing;
   uint8_t has_objects;  // This is copied from the request.
-  // If this is 1, the further samples are not to be read ahead. They are those of the task that
-  // have been reported as bad, whose files the user may have mended.
-  uint8_t lists_mended;
+  Further further;
   uint64_t cache_slot;
   Sample first;   // The batch's first sample, for MixUp and CutMix.
   Sample before;  // The sample in the row before `first_row`. Row 0 comes after the last row.

@@ -101,7 +101,7 @@ void OpenJob::DecideWork(BatchId id) {
       sharing_->Decide(batch.request, batch.samples, batch.claim, [this, id] { DecideWork(id); });
   pool_.scheduler().SetWork(id_, id, work);
   if (work == Scheduler::Work::kCopy) ++stats_.shared_batches;
-  if (work == Scheduler::Work::kMake) read_ahead_.Add(batch.samples);
+  if (work == Scheduler::Work::kMake) read_ahead_.Add(batch.request.epoch, batch.samples);
 }
 
 Fds OpenJob::AttachJob(proto::AddJob& message) const {
@@ -136,8 +136,9 @@ std::shared_ptr<void> OpenJob::FillTask(BatchId id, TaskRecord& record,
   if (bad_samples_.contains(record.before.index)) samples.push_back(record.before);
   std::copy_if(first, first + record.rows, std::back_inserter(samples),
                [this](const Sample& it) { return bad_samples_.contains(it.index); });
-  record.lists_mended = samples.size() > record.rows ? 1 : 0;
-  if (record.lists_mended == 0) read_ahead_.Take(record.rows, samples);
+  record.further = samples.size() > record.rows
+                       ? Further::kMended
+                       : read_ahead_.Take(record.epoch, record.rows, samples);
   return batch.claim.entry;
 }
 

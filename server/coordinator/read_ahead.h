@@ -5,8 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "common/base/trace.h"
-#include "common/stream/order.h"
+#include "common/ipc/layout.h"
 
 namespace seedfeed {
 
@@ -18,16 +17,21 @@ class ReadAhead {
   // pull ahead of decoding, until it has reached the last batch that was requested.
   static constexpr uint32_t kSamplesPerRow = 2;
 
-  void Add(std::span<const Sample> samples) {
-    if (tasks_left_ > 0) queue_.insert(queue_.end(), samples.begin(), samples.end());
+  void Add(uint64_t epoch, std::span<const Sample> samples) {
+    if (tasks_left_ == 0) return;
+    for (const Sample& sample : samples) queue_.push_back({epoch, sample});
   }
 
-  // Moves the samples that a task of `rows` should read ahead to the end of `samples`.
-  void Take(uint32_t rows, std::vector<Sample>& samples) {
-    const auto end =
-        queue_.begin() + std::min<ptrdiff_t>(std::ssize(queue_), kSamplesPerRow * rows);
-    samples.insert(samples.end(), queue_.begin(), end);
-    queue_.erase(queue_.begin(), end);
+  // Moves the samples that a task of `rows` should read ahead to the end of `samples`. They are all
+  // of one epoch, which the worker needs in order to tell what part of a file their crops take.
+  Further Take(uint64_t epoch, uint32_t rows, std::vector<Sample>& samples) {
+    const bool next = !queue_.empty() && queue_.front().epoch == epoch + 1;
+    for (uint32_t i = 0; i < kSamplesPerRow * rows && !queue_.empty(); ++i, queue_.pop_front()) {
+      if ((queue_.front().epoch == epoch + 1) != next) break;
+      // Any other epoch's samples are left out. They belong to a batch out of turn, or to the past.
+      if (next || queue_.front().epoch == epoch) samples.push_back(queue_.front().sample);
+    }
+    return next ? Further::kOfNextEpoch : Further::kOfThisEpoch;
   }
 
   void Clear() { queue_.clear(); }
@@ -40,7 +44,12 @@ class ReadAhead {
   // Reading ahead stops after this many tasks in a row have read nothing from storage.
   static constexpr int kWarmTasks = 256;
 
-  std::deque<Sample> queue_;
+  struct Upcoming {
+    uint64_t epoch;
+    Sample sample;
+  };
+
+  std::deque<Upcoming> queue_;
   int tasks_left_ = kWarmTasks;
 };
 

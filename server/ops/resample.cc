@@ -167,7 +167,7 @@ HWY_INLINE void RowDown(const uint8_t* top, ptrdiff_t stride, const int16_t* HWY
 void FilterDown(const Image& in, const Taps& taps, const Image& out) {
   for (int y = 0; y < out.height; ++y) {
     const int16_t* weights = &taps.weights[static_cast<size_t>(y) * taps.count];
-    // Many rows need fewer taps than the most that any needs.
+    // Many rows need fewer taps than the most that any needs. The weights are never all zero.
     int rows = taps.count;
     while (weights[rows - 1] == 0) --rows;
     const uint8_t* top = in.Row(taps.start[y]);

@@ -46,7 +46,7 @@ class SourceReader {
   virtual void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
                     Workspace& workspace) = 0;
 
-  // Asks the kernel to start reading a sample that will be loaded soon, probably with this key.
+  // Asks the kernel to start reading a sample that will be loaded soon with this key.
   // May throw Error.
   virtual void WillNeed(uint64_t item, const Key& key, Workspace& workspace) = 0;
 };

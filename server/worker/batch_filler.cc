@@ -28,7 +28,7 @@ void BatchFiller::WillNeed(const Key& key, Workspace& workspace) {
   try {
     workspace.arena.Reset();
     reader_->WillNeed(dataset_.Item(key.index), key, workspace);
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     return;  // Loading the sample will meet the same fault, and report it.
   }
 }

@@ -65,12 +65,12 @@ class NativeWorker : BatchFiller::Observer {
     // round would be unsafe, since a client may write to its slot at any time.
     filling_ = record.sharing == Sharing::kAlone ? slot : link_.BatchCacheSlot(bytes).data();
     link_.trace().Lap(kHandOverStage);
-    // The last few of an epoch's tasks list the next epoch's samples, whose crops are then
-    // misjudged.
+    const uint64_t epoch = record.epoch + (record.further == Further::kOfNextEpoch ? 1 : 0);
     for (const Sample& sample : task.to_read_ahead) {
-      filler.WillNeed({record.seed, record.epoch, sample.index, sample.visit}, workspace_);
+      filler.WillNeed({record.seed, epoch, sample.index, sample.visit}, workspace_);
     }
-    workspace_.mended = record.lists_mended != 0 ? task.to_read_ahead : std::span<const Sample>();
+    workspace_.mended =
+        record.further == Further::kMended ? task.to_read_ahead : std::span<const Sample>();
     if (record.sharing != Sharing::kFollow) {
       filler.Fill({record.seed, record.epoch, record.batch_rows, record.first_row, task.samples,
                    record.first, record.before},

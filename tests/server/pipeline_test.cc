@@ -124,6 +124,19 @@ TEST(Pipeline, EveryHighwayTargetGivesTheSameBytes) {
   }
 }
 
+TEST(Pipeline, NeededBoxIsTheBoxThatRunReads) {
+  std::mt19937 random(4);
+  Arena arena;
+  for (uint64_t index = 0; index < 300; ++index) {
+    const std::string ops = RandomOps(random) + (index % 2 == 0 ? RandomColourOps(random) : "");
+    Box asked;
+    RunPipeline(ops, testing::Pattern(50, 60, 0), index, &asked);
+    arena.Reset();
+    const auto needed = MakePipeline(ops, {50, 60}).NeededBox({50, 60}, {.index = index}, arena);
+    EXPECT_TRUE(needed.value_or(Box()) == asked) << ops;
+  }
+}
+
 TEST(Canvas, NotingStepsGivesTheBytesOfDoingEachInTurn) {
   std::mt19937 random(3);
   const auto below = [&](int bound) { return static_cast<int>(random() % bound); };

@@ -146,9 +146,10 @@ def cold(photos, scratch):
     def epoch(evict):
         for path in Path(photos).glob("*/*"):
             with path.open("rb") as file:
-                os.posix_fadvise(
-                    file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED
-                ) if evict else file.read()
+                if evict:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                else:
+                    file.read()
         with sf.DataLoader(source, 64, sampler=order, socket=socket) as loader:
             begun = time.perf_counter()
             _pull(loader, len(loader))

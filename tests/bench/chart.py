@@ -21,7 +21,7 @@ def draw(ratios):
         'font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
         '<text x="10" y="18" font-weight="bold">Samples per second, as a multiple of a peer</text>',
-        '<text x="390" y="18">A bar is for later epochs, and its dark part for a first epoch.</text>',
+        '<text x="390" y="18">Each bar is a later epoch; its dark part is the first.</text>',
     ]
     for octave in range(5):
         x = LEFT + OCTAVE * octave

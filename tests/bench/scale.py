@@ -104,7 +104,7 @@ def memory(photos, scratch):
             yield f"{workers} workers: {_megabytes(loader):.0f} MB"
             tables = loader.stats()["seek_used_bytes"]
     sizes = [path.stat().st_size for path in Path(photos).glob("*/*")]
-    yield f"seek points: {tables / len(sizes):.0f} bytes a photo, {tables / sum(sizes):.1%} of its size"
+    yield f"seek points: {tables / len(sizes):.0f} bytes a photo, or {tables / sum(sizes):.1%}"
 
 
 def index(photos, scratch):

@@ -167,7 +167,7 @@ def test_an_irregular_file_gives_the_same_result_each_time(jpegs, socket):
         for seed in range(12):
             expected = decodes_with_points(source, None, seed, on_error="replace")[0]
             assert decodes_with_points(source, socket, seed, on_error="replace")[0] == expected
-        with pytest.raises(sf.Error, match="02.jpg.*truncated"):
+        with pytest.raises(sf.Error, match=r"02\.jpg.*truncated"):
             decodes_with_points(source, socket, 0)
 
 

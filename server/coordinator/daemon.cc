@@ -67,6 +67,15 @@ class Core {
 
   EventLoop& loop() { return loop_; }
 
+  void Run() {
+    const uint64_t wanted = Limits::Get().seek_bytes.value();
+    if (const uint64_t budget = SegmentSize(*seek_cache_); budget < wanted) {
+      spdlog::warn("`ulimit -f` leaves seek points {} bytes, though SEEDFEED_MAX_SEEK_BYTES is {}",
+                   budget, wanted);
+    }
+    loop_.Run();
+  }
+
   [[nodiscard]] EventLoop::Subscription Accept(Listener& listener, bool status_only) {
     return loop_.OnReadable(listener.fd(), [this, &listener, status_only] {
       bool starved = false;
@@ -140,7 +149,7 @@ void RunShared(const std::filesystem::path& socket, const DaemonOptions& options
   const auto accepting = core.Accept(listener, false);
   spdlog::info("serving {} with {} workers", OneLine(socket.native()), options.workers);
   NotifyReady();
-  core.loop().Run();
+  core.Run();
 }
 
 void RunPrivate(const DaemonOptions& options) {
@@ -152,7 +161,7 @@ void RunPrivate(const DaemonOptions& options) {
   const auto stop = [&] { core.loop().Stop(); };
   const auto stopping = core.loop().OnSignal({SIGTERM}, stop);
   core.Serve(std::move(socket), false, stop);
-  core.loop().Run();
+  core.Run();
 }
 
 }  // namespace

@@ -91,10 +91,12 @@ def test_past_the_budget_files_are_decoded_without(jpegs, socket, budget, least,
 
 def test_a_limit_on_the_size_of_files_only_lowers_the_budget(jpegs, socket):
     source = sf.ImageFolder(jpegs, AUGMENT)
-    with daemon(socket, prefix=["prlimit", "--fsize=10000000"]):
+    with daemon(socket, prefix=["prlimit", "--fsize=10000000"]) as process:
         decodes_with_points(source, socket, 0)
         assert decodes_with_points(source, socket, 1)[1] == FILES
         assert sf.DataLoader(source, socket=socket).stats()["seek_bytes"] <= 10_000_000
+        process.terminate()
+        assert "`ulimit -f` leaves seek points 10000000 bytes" in process.stderr.read()
 
 
 def test_files_that_miss_a_full_image_cache_get_points(jpegs):

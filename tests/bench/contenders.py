@@ -58,7 +58,9 @@ def libjpeg_daemon(scratch, cache):
 
     program, stack = scratch.parent / "peers-libjpeg" / "build" / "bin" / "seedfeed", ExitStack()
     atexit.register(stack.close)
-    stack.enter_context(daemon(program, scratch / "socket", f"--cache={cache or 0}"))
+    stack.enter_context(
+        daemon(scratch / "socket", flags=[f"--cache={cache or 0}"], program=program)
+    )
     return scratch / "socket"
 
 

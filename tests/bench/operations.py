@@ -4,7 +4,6 @@ import os
 import resource
 import shutil
 import statistics
-import subprocess
 import sys
 import threading
 import time
@@ -15,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import seedfeed as sf
-from scale import OPS, ROUNDS, SEEDFEED
+from scale import OPS, ROUNDS, daemon
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 from hung_mount import OPEN, READ, mirrored
@@ -70,12 +69,10 @@ def hung_mount(photos, scratch):
         ("each read takes 0.1 s", {"hold": [READ], "seconds": 0.1}, 0),
     ]
     for number, (name, fault, timeout) in enumerate(faults):
-        serve = [SEEDFEED, "serve", "--socket", socket, "--workers", "2"]
         with (
             mirrored(scratch / "mirrored", mount := scratch / f"sick{number}") as rules,
-            subprocess.Popen(serve, stderr=subprocess.PIPE) as daemon,
+            daemon(socket),
         ):
-            daemon.stderr.readline()
             healthy = sf.DataLoader(sf.ImageFolder(photos, OPS), 16, True, socket=socket)
             _rate(healthy, 1)
             alone = _rate(healthy, 5)
@@ -90,7 +87,6 @@ def hung_mount(photos, scratch):
                 loader.close()
             thread.join()
             rules()
-            daemon.terminate()
         verdict = "meeting" if share >= 0.5 else "MISSING"
         yield f"{name}: {share:.2f} of its rate alone, {verdict} 0.5"
 

@@ -6,28 +6,18 @@ import resource
 import shutil
 import statistics
 import subprocess
+import sys
 import time
-from contextlib import contextmanager
 from itertools import chain, islice, repeat
 from pathlib import Path
 
 import seedfeed as sf
 
-SEEDFEED = str(Path(sf.__file__).with_name("bin") / "seedfeed")
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+from support import SEEDFEED, daemon
+
 OPS = (sf.RandomResizedCrop(224), sf.RandomHorizontalFlip())
 ROUNDS = 5
-
-
-@contextmanager
-def daemon(program, socket, *flags):
-    """Runs a shared daemon with two workers."""
-    command = [program, "serve", "--socket", socket, "--workers", "2", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
-        try:
-            process.stderr.readline()
-            yield
-        finally:
-            process.terminate()
 
 
 def _pull(loader, count):
@@ -53,7 +43,7 @@ def shared(photos, scratch):
 
     def cpu_seconds(trainers):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        with daemon(SEEDFEED, socket):
+        with daemon(socket):
             run = [SEEDFEED, "run", job, "--socket", socket, "--epochs", "15"]
             running = [subprocess.Popen(run, stdout=subprocess.PIPE) for _ in range(trainers)]
             assert len({it.communicate()[0].split()[-1] for it in running}) == 1
@@ -161,7 +151,7 @@ def cold(photos, scratch):
         )
 
     def two_epochs(evict):
-        with daemon(SEEDFEED, socket):
+        with daemon(socket):
             return epoch(evict), epoch(evict)
 
     rounds = [(*two_epochs(True), *two_epochs(False)) for _ in range(ROUNDS)]

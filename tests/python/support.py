@@ -131,8 +131,8 @@ def mapping_of(array):
 
 
 @contextmanager
-def daemon(socket, workers=2, prefix=(), flags=(), **options):
-    command = [*prefix, SEEDFEED, "serve", "--socket", str(socket), "--workers", str(workers)]
+def daemon(socket, workers=2, prefix=(), flags=(), program=SEEDFEED, **options):
+    command = [*prefix, program, "serve", "--socket", str(socket), "--workers", str(workers)]
     command += flags
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
         try:

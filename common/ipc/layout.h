@@ -106,10 +106,10 @@ enum class Sharing : uint16_t {
   kFollow,  // Copy the rows from the batch cache, where another job's task made them.
 };
 
-// What the samples are that a task lists after its own.
+// A task may list further samples after its own. This says what they are for.
 enum class Further : uint8_t {
   kOfThisEpoch,  // Samples to read ahead.
-  // Those of the task that have been reported as bad, whose files the user may have mended.
+  // The task's samples that have been reported as bad, whose files the user may have mended.
   kMended,
   kOfNextEpoch,  // Samples to read ahead, whose crops are drawn for the next epoch.
 };

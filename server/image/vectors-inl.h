@@ -18,8 +18,8 @@ namespace seedfeed::vectors::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// A vector is two blocks of 16 bytes from AVX2 on, and otherwise one. With four under AVX-512, the
-// IDCT takes a quarter less time, which is about 3% of a worker's, but rows need twice the padding.
+// A vector is two blocks of 16 bytes from AVX2 on, and otherwise one. AVX-512's four blocks are
+// not used: they would save about 3% of a worker's time in the IDCT, but double each row's padding.
 inline constexpr size_t kBlocks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 ? 2 : 1;
 inline constexpr size_t kVectorBytes = 16 * kBlocks;
 inline constexpr hn::FixedTag<uint8_t, kVectorBytes> kU8;

@@ -36,6 +36,8 @@ set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
 find_package(Protobuf REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
+find_package(GIF REQUIRED)
+find_package(TIFF 4.5 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -48,7 +50,7 @@ find_library(SEEDFEED_CSV csv REQUIRED)
 # build depends on a dozen, including ICU.
 find_library(SEEDFEED_ARCHIVE NAMES libarchive.a archive REQUIRED)
 add_library(seedfeed_header_libraries INTERFACE)
-foreach(header boost/asio.hpp Random123/philox.h CLI/CLI.hpp)
+foreach(header boost/asio.hpp Random123/philox.h CLI/CLI.hpp rapidjson/reader.h)
   string(MAKE_C_IDENTIFIER "SEEDFEED_DIR_${header}" variable)
   find_path(${variable} ${header} REQUIRED)
   target_include_directories(seedfeed_header_libraries SYSTEM INTERFACE "${${variable}}")
@@ -68,7 +70,8 @@ seedfeed_library(server/image LINK seedfeed_common_base)
 seedfeed_library(server/codecs/jpeg LINK seedfeed_server_image PkgConfig::highway)
 # GCC would pack each Huffman lane's two words into a vector, which slows that loop by a fifth.
 target_compile_options(seedfeed_server_codecs_jpeg PRIVATE -fno-tree-slp-vectorize)
-seedfeed_library(server/codecs LINK seedfeed_server_codecs_jpeg JPEG::JPEG PNG::PNG PkgConfig::webp)
+seedfeed_library(server/codecs LINK seedfeed_server_codecs_jpeg JPEG::JPEG PNG::PNG PkgConfig::webp
+  GIF::GIF TIFF::TIFF)
 seedfeed_library(server/ops LINK seedfeed_server_image seedfeed_common_stream PkgConfig::highway)
 # Each op registers itself and no other code names it, so the linker must keep the whole library.
 target_link_options(seedfeed_server_ops INTERFACE
@@ -84,7 +87,7 @@ seedfeed_library(server/coordinator LINK seedfeed_server_sources spdlog::spdlog)
 seedfeed_library(client/cpp LINK seedfeed_common_ipc)
 target_include_directories(seedfeed_client_cpp PUBLIC client/cpp/include)
 
-# The command line is the one place that links both sides: `seedfeed run` is a client.
+# The command line links both sides: `seedfeed run` is a client.
 file(GLOB cli_sources CONFIGURE_DEPENDS server/cli/*.cc)
 add_executable(seedfeed ${cli_sources})
 target_link_libraries(seedfeed PRIVATE seedfeed_server_coordinator seedfeed_server_worker

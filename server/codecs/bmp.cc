@@ -52,6 +52,12 @@ class BmpCodec : public Codec {
     return image;
   }
 
+  // This makes the palette grey, so that Decode gives each pixel's index in all three channels.
+  std::optional<Image> DecodeValues() override {
+    for (size_t i = 0; i < palette_.size(); ++i) palette_[i].fill(i);
+    return std::nullopt;
+  }
+
  private:
   using Masks = std::array<uint32_t, 3>;
 

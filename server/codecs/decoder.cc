@@ -26,8 +26,10 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {0, "GIF8", "GIF"},
     {0, "II*\0"sv, "TIFF"},
     {0, "MM\0*"sv, "TIFF"},
-    {0, "P2", "PGM"},
-    {0, "P5", "PGM"},
+    {0, "II+\0"sv, "TIFF"},
+    {0, "MM\0+"sv, "TIFF"},
+    {0, "P2", "PPM"},
+    {0, "P5", "PPM"},
     {0, "P3", "PPM"},
     {0, "P6", "PPM"},
     {4, "ftypavi", "AVIF"},
@@ -55,6 +57,9 @@ Codec& Decoder::CodecFor(Bytes file) {
   if (format == "PNG") return *png_;
   if (format == "WebP") return *webp_;
   if (format == "BMP") return *bmp_;
+  if (format == "GIF") return *gif_;
+  if (format == "TIFF") return *tiff_;
+  if (format == "PPM") return *pnm_;
   Fail<BadSample>(
       "the file is in {} format, which Seedfeed cannot decode; convert it to JPEG or PNG", format);
 }
@@ -72,7 +77,7 @@ void Decoder::Open(Bytes file, bool use_exif, Arena& arena) {
   table_.reset();
   irregular_ = false;
   header_ = codec_->Open(file, arena);
-  Start(header_.size, Orientation::TagIn(header_.exif), use_exif, arena);
+  Start(header_.size, Orientation::TagIn(header_.exif), use_exif || header_.always_upright, arena);
 }
 
 void Decoder::Open(const jpeg::SeekTable& table, RangeReader& file, bool use_exif, Arena& arena) {
@@ -107,6 +112,28 @@ Image Decoder::Decode(const Box& box) {
     irregular_ = true;
   }
   return codec_->Decode(box);
+}
+
+Image Decoder::ReadValues() {
+  if (const std::optional<Image> values = codec_->DecodeValues()) {
+    return orientation_.Turn(*values, *arena_);
+  }
+  // Many programs save a grey mask as RGB.
+  const Image rgb = Read(Box::Whole(size()));
+  const Image grey = Image::Make(rgb.size(), 1, *arena_);
+  for (int y = 0; y < rgb.height; ++y) {
+    for (int x = 0; x < rgb.width; ++x) {
+      const uint8_t* pixel = rgb.At(y, x);
+      if (pixel[0] != pixel[1] || pixel[0] != pixel[2]) {
+        Fail<BadSample>(
+            "it has the colour ({}, {}, {}), which is no class's number; save masks as grey or "
+            "palette images",
+            pixel[0], pixel[1], pixel[2]);
+      }
+      grey.Row(y)[x] = pixel[0];
+    }
+  }
+  return grey;
 }
 
 Image Decoder::Read(const Box& box) {

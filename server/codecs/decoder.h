@@ -36,6 +36,10 @@ class Decoder : public LazyImage {
 
   Size size() const override { return orientation_.Upright(stored_); }
   Image Read(const Box& box) override;
+  // May be called in place of Read. It returns the whole image as a mask, whose channels are the
+  // bytes of a value: 1, 2 or 4. A palette gives its indices. Throws BadSample if the file has
+  // colours.
+  Image ReadValues();
   // Returns the part of the file that Read would read, if the image was opened by its table.
   jpeg::ByteRange RangeFor(const Box& box) const {
     return table_->RangeFor(orientation_.Stored(box, stored_));
@@ -60,6 +64,9 @@ class Decoder : public LazyImage {
   std::unique_ptr<Codec> png_ = MakePngCodec();
   std::unique_ptr<Codec> webp_ = MakeWebpCodec();
   std::unique_ptr<Codec> bmp_ = MakeBmpCodec();
+  std::unique_ptr<Codec> gif_ = MakeGifCodec();
+  std::unique_ptr<Codec> tiff_ = MakeTiffCodec();
+  std::unique_ptr<Codec> pnm_ = MakePnmCodec();
   Codec* codec_ = nullptr;  // Null if the image was opened by its table, and is read from ranges_.
   RangeReader* ranges_ = nullptr;
   Bytes file_;

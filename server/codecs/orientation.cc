@@ -53,19 +53,22 @@ Image Orientation::Turn(const Image& stored, Arena& arena) const {
   if (!mirror_x_ && !mirror_y_ && !transposed_) return stored;
   const uint8_t* origin =
       stored.At(mirror_y_ ? stored.height - 1 : 0, mirror_x_ ? stored.width - 1 : 0);
-  ptrdiff_t across = mirror_x_ ? -3 : 3;
+  ptrdiff_t across = mirror_x_ ? -stored.channels : stored.channels;
   ptrdiff_t down = mirror_y_ ? -stored.stride : stored.stride;
   if (transposed_) std::swap(across, down);
-  const Image upright = Image::Make(Upright(stored.size()), 3, arena);
+  const Image upright = Image::Make(Upright(stored.size()), stored.channels, arena);
   // The copy works in strips, so that reading a transposed image stays within the CPU's cache.
   constexpr int kStrip = 64;
   for (int left = 0; left < upright.width; left += kStrip) {
     const int right = std::min(left + kStrip, upright.width);
     for (int y = 0; y < upright.height; ++y) {
       uint8_t* out = upright.At(y, left);
-      for (int x = left; x < right; ++x, out += 3) {
-        std::memcpy(out, origin + y * down + x * across, 3);
-      }
+      const auto copy = [&](size_t bytes) {
+        for (int x = left; x < right; ++x, out += bytes) {
+          std::memcpy(out, origin + y * down + x * across, bytes);
+        }
+      };
+      stored.channels == 3 ? copy(3) : copy(stored.channels);  // A constant size is much faster.
     }
   }
   return upright;

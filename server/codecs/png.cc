@@ -39,17 +39,31 @@ class PngCodec : public Codec {
     return {size_, {exif, exif_bytes}};
   }
 
-  // All rows are read, so that a damaged file fails whichever part of it the crop needs.
   Image Decode(const Box& box) override {
     png_set_expand(png_);
     png_set_strip_16(png_);
     png_set_strip_alpha(png_);
     png_set_gray_to_rgb(png_);
+    return ReadRows(box, 3);
+  }
+
+  std::optional<Image> DecodeValues() override {
+    const int type = png_get_color_type(png_, info_);
+    if (type == PNG_COLOR_TYPE_RGB || type == PNG_COLOR_TYPE_RGBA) return std::nullopt;
+    png_set_packing(png_);
+    png_set_strip_alpha(png_);
+    png_set_swap(png_);
+    return ReadRows(Box::Whole(size_), png_get_bit_depth(png_, info_) == 16 ? 2 : 1);
+  }
+
+ private:
+  // All rows are read, so that a damaged file fails whichever part of it the crop needs.
+  Image ReadRows(const Box& box, int pixel_bytes) {
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    const Image image = Image::Make({box.height, size_.width}, 3, *arena_);
+    const Image image = Image::Make({box.height, size_.width}, pixel_bytes, *arena_);
     if (png_get_rowbytes(png_, info_) != image.row_bytes()) {
-      Fail<BadSample>("cannot decode the PNG: it does not convert to RGB");
+      Fail<BadSample>("cannot decode the PNG: its pixels do not convert");
     }
     for (int pass = 0; pass < passes; ++pass) {
       for (int y = -box.top; y < size_.height - box.top; ++y) {
@@ -59,7 +73,6 @@ class PngCodec : public Codec {
     return image.Crop({0, box.left, box.height, box.width});
   }
 
- private:
   static void ReadBytes(png_structp png, png_bytep out, size_t bytes) {
     Bytes& unread = *static_cast<Bytes*>(png_get_io_ptr(png));
     if (bytes > unread.size()) Fail<BadSample>("the PNG is truncated");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -29,8 +30,17 @@ struct Box {
 
   static Box Whole(Size size) { return {0, 0, size.height, size.width}; }
   Size size() const { return {height, width}; }
+  int bottom() const { return top + height; }
+  int right() const { return left + width; }
   bool operator==(const Box&) const = default;
 };
+
+// Returns the smallest box that holds both.
+inline Box Enclosing(const Box& a, const Box& b) {
+  const int top = std::min(a.top, b.top);
+  const int left = std::min(a.left, b.left);
+  return {top, left, std::max(a.bottom(), b.bottom()) - top, std::max(a.right(), b.right()) - left};
+}
 
 // A view of 8-bit pixels with interleaved channels, in an Arena or in the image cache.
 struct Image {
@@ -66,6 +76,39 @@ class LazyImage {
   virtual Image Read(const Box& box) = 0;
   // Like Read, but the caller must not change the pixels. That saves a copy for a cached image.
   virtual Image Peek(const Box& box) { return Read(box); }
+};
+
+// Pixels that are already in the arena, and that an op may change in place.
+class OwnedImage : public LazyImage {
+ public:
+  explicit OwnedImage(const Image& image) : image_(image) {}
+  Size size() const override { return image_.size(); }
+  Image Read(const Box& box) override { return image_.Crop(box); }
+
+ private:
+  Image image_;
+};
+
+// Pixels that are already in memory, and that others read too. An op that changes them gets a copy.
+class SharedImage : public LazyImage {
+ public:
+  SharedImage(const Image& whole, Arena& arena)
+      : SharedImage(whole.size(), Box::Whole(whole.size()), whole, arena) {}
+  // `pixels` are the part `held` of an image of this size. No other part may be read.
+  SharedImage(Size size, const Box& held, const Image& pixels, Arena& arena)
+      : size_(size), held_(held), pixels_(pixels), arena_(arena) {}
+
+  Size size() const override { return size_; }
+  Image Read(const Box& box) override { return Peek(box).Copy(arena_); }
+  Image Peek(const Box& box) override {
+    return pixels_.Crop({box.top - held_.top, box.left - held_.left, box.height, box.width});
+  }
+
+ private:
+  Size size_;
+  Box held_;
+  Image pixels_;
+  Arena& arena_;
 };
 
 }  // namespace seedfeed

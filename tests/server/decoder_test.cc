@@ -110,7 +110,8 @@ TEST_F(DecoderTest, AFileNeverBorrowsThePreviousFilesTables) {
 TEST_F(DecoderTest, WhatCannotBeDecodedIsNamed) {
   EXPECT_ERROR(Open(""), "empty");
   EXPECT_ERROR(Open("<html>"), "not an image");
-  EXPECT_ERROR(Open("GIF89a"), "GIF format");
+  EXPECT_ERROR(Open("GIF89a"), "GIF is truncated");
+  EXPECT_ERROR(Open("....ftypavif"), "AVIF format");
 }
 
 TEST_F(DecoderTest, AHugeImageIsRefusedFromItsHeader) {

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,10 +29,26 @@ inline std::string_view Trimmed(std::string_view text) {
   return text.empty() ? text : text.substr(text.find_first_not_of(kSpace));
 }
 
+// Returns whether the text starts or ends with white space, which includes a no-break space.
+inline bool IsPadded(std::string_view text) {
+  return Trimmed(text).size() != text.size() || text.starts_with("\u00A0") ||
+         text.ends_with("\u00A0");
+}
+
 inline std::vector<std::string> Split(std::string_view text, char separator) {
   std::vector<std::string> parts(1);
   for (const char c : text) c == separator ? void(parts.emplace_back()) : parts.back().push_back(c);
   return parts;
+}
+
+// Returns the number that the whole text spells, if it spells one. It may start with a plus sign.
+template <typename Number>
+std::optional<Number> NumberIn(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
 }
 
 // Writes each byte that is not part of valid UTF-8 as an escape such as \xe9.

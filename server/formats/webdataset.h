@@ -19,6 +19,7 @@ struct TarSample {
 
   // Returns the member that has the first matching extension. `argument` names the list in errors.
   const TarMember& Pick(const char* argument, const std::string& extensions) const;
+  bool Has(const std::string& extensions) const { return RunsWith(extensions) > 0; }
   // Returns the number of runs that have a matching member.
   size_t RunsWith(const std::string& extensions) const;
 

@@ -44,4 +44,15 @@ void WidenIntegers(const void* in, DType dtype, size_t count, int64_t* out) {
   }
 }
 
+std::optional<double> RealAt(const void* in, DType dtype) {
+  const auto read = [in](auto value) { return std::memcpy(&value, in, sizeof value), value; };
+  if (dtype == DType::kFloat32) return read(float{});
+  if (dtype == DType::kFloat64) return read(double{});
+  if (dtype == DType::kBool) return read(uint8_t{});
+  if (!IsInteger(dtype)) return std::nullopt;
+  int64_t whole = 0;
+  WidenIntegers(in, dtype, 1, &whole);
+  return whole;
+}
+
 }  // namespace seedfeed

@@ -21,4 +21,7 @@ inline bool IsInteger(DType dtype) {
 // Converts `count` values of an integer type to int64. `in` need not be aligned.
 void WidenIntegers(const void* in, DType dtype, size_t count, int64_t* out);
 
+// Returns the value at `in`, which need not be aligned, or nothing for a type that C++ lacks.
+std::optional<double> RealAt(const void* in, DType dtype);
+
 }  // namespace seedfeed

@@ -30,12 +30,13 @@ ImageCache::ImageCache(SharedFd segment)
       table_(reinterpret_cast<std::atomic<uint64_t>*>(mapping_.data() + sizeof(Header)),
              budget() / kBytesPerBucket) {}
 
-uint64_t ImageCache::RoomFor(Size size) {
-  const uint64_t bytes = sizeof(Record) + uint64_t{3} * size.height * size.width + Arena::kSlack;
+uint64_t ImageCache::RoomFor(Size size, int channels) {
+  const uint64_t bytes =
+      sizeof(Record) + uint64_t{1} * channels * size.height * size.width + Arena::kSlack;
   return std::max((bytes + 7) / 8 * 8, 2 * kBytesPerBucket);
 }
 
-bool ImageCache::HasRoom(Size size) const { return used() + RoomFor(size) <= budget(); }
+bool ImageCache::HasRoom(Size size) const { return used() + RoomFor(size, 3) <= budget(); }
 
 std::optional<Image> ImageCache::Find(const ImageId& id) const {
   for (uint64_t bucket = id.low % table_.size();; bucket = (bucket + 1) % table_.size()) {
@@ -44,14 +45,14 @@ std::optional<Image> ImageCache::Find(const ImageId& id) const {
     auto* record = reinterpret_cast<Record*>(mapping_.data() + offset);
     if (record->low != id.low || record->high != id.high) continue;
     const Size size = record->size;
-    return Image{reinterpret_cast<uint8_t*>(record + 1), size.height, size.width, 3,
-                 ptrdiff_t{3} * size.width};
+    return Image{reinterpret_cast<uint8_t*>(record + 1), size.height, size.width, record->channels,
+                 ptrdiff_t{record->channels} * size.width};
   }
 }
 
 void ImageCache::Insert(const ImageId& id, const Image& image, Arena& arena) {
   if (Find(id)) return;  // Another worker has added it meanwhile.
-  const uint64_t room = RoomFor(image.size());
+  const uint64_t room = RoomFor(image.size(), image.channels);
   uint64_t offset = used();
   do {
     if (offset + room > budget()) return;
@@ -60,7 +61,7 @@ void ImageCache::Insert(const ImageId& id, const Image& image, Arena& arena) {
   // The record is written through the descriptor and not the mapping, so that a shortage of memory
   // gives an error and not a SIGBUS.
   const bool dense = image.stride == static_cast<ptrdiff_t>(image.row_bytes());
-  Record record{id.low, id.high, image.size()};
+  Record record{id.low, id.high, image.size(), image.channels};
   std::array<std::byte, Arena::kSlack> slack{};
   const std::array<iovec, 3> parts{
       {{&record, sizeof record},

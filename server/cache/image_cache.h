@@ -26,7 +26,7 @@ class ImageCache {
   // Returns a view of the cached pixels, which the caller must not change.
   std::optional<Image> Find(const ImageId& id) const;
   bool HasRoom(Size size) const;
-  // Adds an image, which must have three channels. Does nothing if there is no room.
+  // Adds an image or a mask. Does nothing if there is no room.
   void Insert(const ImageId& id, const Image& image, Arena& arena);
 
   uint64_t budget() const { return mapping_.size(); }
@@ -42,9 +42,10 @@ class ImageCache {
     uint64_t low;
     uint64_t high;
     Size size;
+    int channels;
   };
 
-  static uint64_t RoomFor(Size size);
+  static uint64_t RoomFor(Size size, int channels);
   Header& header() const { return *reinterpret_cast<Header*>(mapping_.data()); }
 
   SharedFd segment_;

@@ -14,6 +14,23 @@ class Arena {
   // Vector code may read or write this far past the end of any allocation.
   static constexpr size_t kSlack = 64;
 
+  // Takes back, when it ends, all that was allocated while it lived.
+  class Scope {
+   public:
+    explicit Scope(Arena& arena)
+        : arena_(arena), used_(arena.used_), overflows_(arena.overflow_.size()) {}
+    Scope(const Scope&) = delete;
+    ~Scope() {
+      arena_.used_ = used_;
+      arena_.overflow_.resize(overflows_);
+    }
+
+   private:
+    Arena& arena_;
+    size_t used_;
+    size_t overflows_;
+  };
+
   // Returns uninitialised memory that is aligned to 64 bytes and valid until Reset.
   void* Allocate(size_t bytes);
 
@@ -36,8 +53,9 @@ class Arena {
   using Block = std::unique_ptr<Line[]>;  // NOLINT(*-avoid-c-arrays)
 
   Block block_;
-  size_t capacity_ = 0;  // capacity_ and used_ count Lines.
+  size_t capacity_ = 0;  // These three count Lines.
   size_t used_ = 0;
+  size_t most_used_ = 0;
   std::vector<Block> overflow_;
 };
 

@@ -31,11 +31,15 @@ void ResolvePaths(proto::Source& source, const std::filesystem::path& base) {
     resolve_root(*source.mutable_tokens());
   } else if (source.has_arrays()) {
     for (proto::Arrays::Array& array : *source.mutable_arrays()->mutable_fields()) {
-      resolve(array.mutable_path(), "each of the arrays needs a path");
+      if (!array.has_values()) resolve(array.mutable_path(), "each of the arrays needs a path");
     }
-  } else if (source.has_mix()) {
-    for (proto::Source& part : *source.mutable_mix()->mutable_sources()) ResolvePaths(part, base);
+  } else if (source.has_images()) {
+    resolve(source.mutable_images()->mutable_root());
+  } else if (source.has_coco()) {
+    resolve(source.mutable_coco()->mutable_root(), "coco needs a root");
+    resolve(source.mutable_coco()->mutable_annotations(), "coco needs its annotations");
   }
+  for (proto::Source* part : MutablePartsOf(source)) ResolvePaths(*part, base);
 }
 
 }  // namespace
@@ -80,7 +84,37 @@ void CheckJob(const proto::Job& job) {
 }
 
 bool UsesExif(const proto::Source& source) {
-  return source.image_folder().exif() && source.image_list().exif() && source.tar_shards().exif();
+  if (source.has_coco()) return source.coco().exif();
+  return source.image_folder().exif() && source.image_list().exif() && source.tar_shards().exif() &&
+         source.images().exif();
+}
+
+const Sources& PartsOf(const proto::Source& source) {
+  return source.has_concat() ? source.concat().sources() : source.mix().sources();
+}
+
+std::vector<proto::Source*> MutablePartsOf(proto::Source& source) {
+  if (!source.has_concat() && !source.has_mix()) return {};
+  Sources& parts = source.has_mix() ? *source.mutable_mix()->mutable_sources()
+                                    : *source.mutable_concat()->mutable_sources();
+  return {parts.pointer_begin(), parts.pointer_end()};
+}
+
+void ClearValues(proto::Source& source) {
+  const auto clear = [](proto::Values& values) {
+    values.clear_texts();
+    values.clear_data();
+    values.clear_ends();
+  };
+  if (source.images().has_paths()) clear(*source.mutable_images()->mutable_paths());
+  for (int i = 0; i < source.images().columns_size(); ++i) {
+    clear(*source.mutable_images()->mutable_columns(i));
+  }
+  for (int i = 0; i < source.arrays().fields_size(); ++i) {
+    proto::Arrays::Array& array = *source.mutable_arrays()->mutable_fields(i);
+    if (array.has_values()) clear(*array.mutable_values());
+  }
+  for (proto::Source* part : MutablePartsOf(source)) ClearValues(*part);
 }
 
 std::string TransformFingerprint(const proto::Source& source) {
@@ -90,7 +124,8 @@ std::string TransformFingerprint(const proto::Source& source) {
     hash.Text(op.SerializeAsString());
   }
   if (!UsesExif(source)) hash.Text("exif=false");
-  for (const proto::Source& part : source.mix().sources()) hash.Text(TransformFingerprint(part));
+  for (const std::string& step : source.python_steps()) hash.Text(step);
+  for (const proto::Source& part : PartsOf(source)) hash.Text(TransformFingerprint(part));
   return hash.hex();
 }
 

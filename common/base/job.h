@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "proto/job.pb.h"
 
@@ -21,6 +22,15 @@ void CheckJob(const proto::Job& job);
 
 // Returns false if the source was given exif=false.
 bool UsesExif(const proto::Source& source);
+
+using Sources = google::protobuf::RepeatedPtrField<proto::Source>;
+
+// These return the sources of a Mix or a Concat, and nothing for any other source.
+const Sources& PartsOf(const proto::Source& source);
+std::vector<proto::Source*> MutablePartsOf(proto::Source& source);
+
+// Removes the values that a source holds itself. Once it has been scanned, they are in its index.
+void ClearValues(proto::Source& source);
 
 // Hashes a source's transform. The result is the same whether a default is written out or left out.
 std::string TransformFingerprint(const proto::Source& source);

@@ -84,6 +84,15 @@ Batch Loader::Impl::MakeBatch(const Step& step, const Delivery& delivery) const 
     field.shape_.assign(1 + spec.shape.size(), rows);
     std::ranges::copy(spec.shape, field.shape_.begin() + 1);
     field.bytes_ = {slot + layout.Offset(i, rows), spec.row_bytes * rows};
+    for (uint32_t row = 0; spec.ragged && row < rows; ++row) {
+      Cell cell = layout.Find({slot, delivery.bytes}, rows, i, row);
+      if (spec.alone && rows == 1) {
+        std::ranges::copy(cell.shape, field.shape_.begin() + 1);
+        field.bytes_ = cell.bytes;
+      } else {
+        field.cells_.emplace_back(std::move(cell.shape), cell.bytes);
+      }
+    }
   }
   return batch;
 }

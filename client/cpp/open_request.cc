@@ -2,24 +2,18 @@
 
 #include "common/base/fail.h"
 #include "common/base/hash.h"
+#include "common/base/job.h"
 #include "common/ipc/substitute_segment.h"
 
 namespace seedfeed {
 namespace {
 
-// Returns the lengths of a Mix's sources. The result is empty if the job has a subset or a weighted
-// sampler, because those treat a Mix as one plain dataset.
-std::vector<uint64_t> MixSizes(const proto::Job& job, const ScanResult& scan) {
-  std::vector<uint64_t> sizes;
-  if (!job.subset().empty() || job.sampler().has_weighted()) return sizes;
-  for (const proto::Catalog& part : scan.catalog.parts()) sizes.push_back(part.samples());
-  return sizes;
-}
-
 proto::Open Describe(const proto::Job& job, uint64_t samples) {
   proto::Open open;
   *open.mutable_job() = job;
   open.mutable_job()->clear_subset();
+  if (job.has_source()) ClearValues(*open.mutable_job()->mutable_source());
+  open.set_reads_ragged(true);
   if (job.sampler().has_weighted()) open.mutable_job()->clear_sampler();
   open.set_samples(samples);
   return open;
@@ -42,15 +36,25 @@ uint64_t CountSamples(const proto::Job& job, const ScanResult& scan) {
   return job.subset().empty() ? scan.catalog.samples() : job.subset().size();
 }
 
-OpenRequest MakeOpenRequest(const proto::Job& job, uint64_t samples) {
+std::vector<uint64_t> MixSizes(const proto::Job& job, const proto::Catalog& catalog) {
+  std::vector<uint64_t> sizes;
+  if (!job.source().has_mix() || !job.subset().empty() || job.sampler().has_weighted())
+    return sizes;
+  for (const proto::Catalog& part : catalog.parts()) sizes.push_back(part.samples());
+  return sizes;
+}
+
+OpenRequest MakeOpenRequest(const proto::Job& job, uint64_t samples,
+                            std::span<const uint64_t> mix_sizes) {
   OpenRequest request{Describe(job, samples), {}};
-  AttachSubstitutes(SubstitutePool::For(job, samples), request.open, request.fds);
+  request.open.mutable_mix_sizes()->Add(mix_sizes.begin(), mix_sizes.end());
+  AttachSubstitutes(SubstitutePool::For(job, samples, mix_sizes), request.open, request.fds);
   return request;
 }
 
 OpenRequest MakeOpenRequest(const proto::Job& job, const ScanResult& scan) {
   const uint64_t samples = CountSamples(job, scan);
-  const std::vector<uint64_t> mix_sizes = MixSizes(job, scan);
+  const std::vector<uint64_t> mix_sizes = MixSizes(job, scan.catalog);
   OpenRequest request{Describe(job, samples), {scan.index}};
   *request.open.mutable_catalog() = scan.catalog;
   request.open.mutable_mix_sizes()->Add(mix_sizes.begin(), mix_sizes.end());
@@ -60,7 +64,7 @@ OpenRequest MakeOpenRequest(const proto::Job& job, const ScanResult& scan) {
 }
 
 Plan MakePlan(const proto::Job& job, const ScanResult& scan) {
-  return {job, CountSamples(job, scan), MixSizes(job, scan)};
+  return {job, CountSamples(job, scan), MixSizes(job, scan.catalog)};
 }
 
 }  // namespace seedfeed

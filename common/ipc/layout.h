@@ -1,9 +1,9 @@
 // The specification of the rings and the slots in shared memory. Raise kLayoutVersion for any
-// change. docs/architecture.md lists the other shared layouts.
+// change that an older client would meet. docs/architecture.md lists the other shared layouts.
 //
 // Any process may be killed between two instructions, and a client may write anything into its own
 // segments. So no lock is shared, and a reader copies each value once and checks the copy. Each
-// word has one writer, except `asleep`, which is only a hint.
+// word has one writer, except a heap's count, and `asleep`, which is only a hint.
 //
 // A duplex segment joins the coordinator to one client or one worker:
 //
@@ -21,12 +21,20 @@
 //
 //   | uint64 indices[rows] | uint8 valid[rows] | field 0 | field 1 | ...
 //
-// Each field starts on a multiple of kFieldAlignment. A Python batch has one field, of any size.
-// If its step has `objects`, the client puts them at the slot's very end, followed by their size as
-// a uint64, before it sends the request. A batch cache (server/coordinator/batch_cache.h) has slots
-// of the same form, which only workers map.
+// Each field starts on a multiple of kFieldAlignment. A ragged field holds a RaggedRow for each
+// row. The values of such rows lie in a heap after the last field, in no particular order:
+//
+//   ... | last field | uint64 bytes taken, padded to kFieldAlignment | values | values | ...
+//
+// The coordinator sets the count to 0 when it accepts the request. A worker takes room by adding to
+// it atomically, so a kill loses only that room.
+//
+// A Python batch has one field, of any size. If its step has `objects`, the client puts them at the
+// slot's very end, followed by their size as a uint64, before it sends the request. A batch cache
+// (server/coordinator/batch_cache.h) has slots of the same form, which only workers map.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -139,8 +147,8 @@ enum class Outcome : uint32_t { kOk, kFailed, kCancelled };
 // The record is followed by the text of the error, if there is one.
 struct DoneRecord {
   uint64_t task;
-  // The number of bytes that the batch takes in its slot. If the task failed on a bad sample, it is
-  // that sample's index plus 1.
+  // The number of the slot's bytes that the batch needs, as far as this task knows. If the task
+  // failed on a bad sample, it is that sample's index plus 1.
   uint64_t bytes;
   TaskStats stats;
   Outcome outcome;
@@ -164,6 +172,12 @@ inline constexpr size_t kFieldAlignment = 64;
 constexpr uint64_t AlignField(uint64_t offset) {
   return (offset + kFieldAlignment - 1) / kFieldAlignment * kFieldAlignment;
 }
+
+// Says where one row of a ragged field is.
+struct RaggedRow {
+  uint64_t offset;                  // It counts from the start of the slot.
+  std::array<uint64_t, 3> extents;  // These take the places of the -1s in the field's shape.
+};
 
 // A view of the start of a slot, which says which sample each row holds and whether it is valid.
 class SlotHeader {
@@ -196,5 +210,6 @@ static_assert(std::atomic<uint64_t>::is_always_lock_free);
 static_assert(sizeof(DuplexHeader) == 512);
 static_assert(sizeof(RequestRecord) == 48 && sizeof(TaskRecord) == 96);
 static_assert(sizeof(DoneRecord) == 88 && sizeof(ReadyRecord) == 24);
+static_assert(sizeof(RaggedRow) == 32);
 
 }  // namespace seedfeed

@@ -104,6 +104,13 @@ std::string ReadTail(const Fd& fd, uint64_t end) {
   return text;
 }
 
+void ClearWord(const Fd& fd, uint64_t offset) {
+  const uint64_t zero = 0;
+  if (pwrite(fd.get(), &zero, sizeof zero, static_cast<off_t>(offset)) != sizeof zero) {
+    FailErrno("cannot fill shared memory");
+  }
+}
+
 void Discard(const Fd& fd, uint64_t offset, uint64_t bytes) noexcept {
   fallocate(fd.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
             static_cast<off_t>(bytes));

@@ -42,6 +42,9 @@ void Reserve(const Fd& fd, uint64_t offset, uint64_t bytes);
 void WriteTail(const Fd& fd, uint64_t end, std::string_view text);
 std::string ReadTail(const Fd& fd, uint64_t end);
 
+// Sets the uint64 at `offset` to 0, without mapping it.
+void ClearWord(const Fd& fd, uint64_t offset);
+
 // Returns a range's memory to the system. It then reads as zeros.
 void Discard(const Fd& fd, uint64_t offset, uint64_t bytes) noexcept;
 

@@ -19,9 +19,12 @@ void WorkerLink::ReadSocket() {
     AttachedJob& job = jobs_[message.add_job().job()];
     job.open = std::move(*message.mutable_add_job()->mutable_open());
     job.slot_bytes = message.add_job().slot_bytes();
-    job.slots.segment = fds->at(0);
-    if (message.add_job().batch_cache()) job.batch_cache.segment = fds->at(1);
-    job.segments.assign(fds->begin() + (job.batch_cache.segment ? 2 : 1), fds->end());
+    ptrdiff_t taken = 0;
+    job.slots.segment = fds->at(taken++);
+    if (message.add_job().batch_cache()) job.batch_cache.segment = fds->at(taken++);
+    if (message.add_job().seek_cache()) job.seek_cache = fds->at(taken++);
+    if (message.add_job().image_cache()) job.image_cache = fds->at(taken++);
+    job.segments.assign(fds->begin() + taken, fds->end());
   }
 }
 

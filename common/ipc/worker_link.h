@@ -32,6 +32,8 @@ class WorkerLink {
       std::vector<Mapping> mapped;
     } slots, batch_cache;
     uint64_t slot_bytes = 0;
+    SharedFd seek_cache;  // Only a Python job has these two.
+    SharedFd image_cache;
   };
 
   struct Task {

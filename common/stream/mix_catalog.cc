@@ -4,6 +4,7 @@
 
 #include "common/base/fail.h"
 #include "common/base/hash.h"
+#include "common/base/job.h"
 #include "common/stream/mix_order.h"
 
 namespace seedfeed {
@@ -12,9 +13,10 @@ namespace {
 // A state must stay small, so past this many sources its summary does not list them.
 constexpr int kMostListedSources = 1024;
 
-proto::DataSummary SummarizeMix(const proto::Mix& mix, const proto::Catalog& catalog) {
+proto::DataSummary SummarizeJoin(const proto::Source& spec, const proto::Catalog& catalog) {
+  const proto::Mix& mix = spec.mix();
   proto::DataSummary summary;
-  summary.set_kind("Mix");
+  summary.set_kind(NameOfJoin(spec));
   summary.set_sources(catalog.parts_size());
   if (mix.has_length()) summary.set_length(mix.length());
   const bool listed = catalog.parts_size() <= kMostListedSources;
@@ -42,24 +44,14 @@ proto::DataSummary SummarizeMix(const proto::Mix& mix, const proto::Catalog& cat
   return summary;
 }
 
-}  // namespace
-
-void CheckMix(const proto::Source& spec) {
-  const auto& parts = spec.mix().sources();
-  if (parts.empty()) Fail("a Mix needs at least one source");
-  if (!spec.transform().empty()) Fail("a Mix takes no transform; give one to each of its sources");
-  if (std::ranges::any_of(parts, &proto::Source::has_mix)) {
-    Fail("a Mix cannot hold a Mix; list all the sources in one, and multiply the weights");
-  }
-}
-
-void AddToMix(proto::Catalog part, proto::Catalog& catalog) {
+void AddPart(const proto::Source& spec, proto::Catalog part, proto::Catalog& catalog) {
   // One list of classes may be a prefix of another, as happens when one source lacks the highest
   // integer labels.
   const auto [ours, theirs] = std::ranges::mismatch(catalog.classes(), part.classes());
   if (ours != catalog.classes().end() && theirs != part.classes().end()) {
-    Fail("label {} is '{}' in source {} of the Mix, but '{}' before it; give all the same classes",
-         ours - catalog.classes().begin(), *theirs, catalog.parts_size() + 1, *ours);
+    Fail("label {} is '{}' in source {} of the {}, but '{}' before it; give all the same classes",
+         ours - catalog.classes().begin(), *theirs, catalog.parts_size() + 1, NameOfJoin(spec),
+         *ours);
   }
   if (part.classes_size() > catalog.classes_size()) *catalog.mutable_classes() = part.classes();
   catalog.set_samples(catalog.samples() + part.samples());
@@ -71,18 +63,69 @@ void AddToMix(proto::Catalog part, proto::Catalog& catalog) {
   *catalog.add_parts() = std::move(part);
 }
 
-void FinishMix(const proto::Mix& mix, proto::Catalog& catalog) {
+}  // namespace
+
+const char* NameOfJoin(const proto::Source& spec) {
+  return spec.has_mix() ? "Mix" : "ConcatDataset";
+}
+
+void CheckJoin(const proto::Source& spec) {
+  const char* name = NameOfJoin(spec);
+  if (PartsOf(spec).empty()) Fail("a {} needs at least one source", name);
+  if (!spec.transform().empty())
+    Fail("a {} takes no transform; give one to each of its sources", name);
+  if (spec.has_ragged() || spec.has_slice()) {
+    Fail("a {} cannot be sliced or made ragged; do that to each of its sources", name);
+  }
+  for (const proto::Source& part : PartsOf(spec)) {
+    if (!part.has_mix() && !part.has_concat()) continue;
+    Fail("a {} cannot hold a {}; list all the sources in one{}", name, NameOfJoin(part),
+         spec.has_mix() || part.has_mix() ? " Mix, and multiply the weights" : "");
+  }
+}
+
+proto::Catalog JoinCatalogs(const proto::Source& spec, std::vector<proto::Catalog> parts) {
+  CheckJoin(spec);
+  proto::Catalog catalog;
   std::vector<uint64_t> sizes;
   Hash hash;
-  for (const proto::Catalog& part : catalog.parts()) {
+  for (proto::Catalog& part : parts) {
     sizes.push_back(part.samples());
     hash.Text(part.fingerprint());
+    AddPart(spec, std::move(part), catalog);
   }
-  hash.Number(MakeMixOrder(mix, sizes, false)->length());
-  hash.Bytes(mix.weights().data(), mix.weights().size() * sizeof(double));
+  if (const proto::Mix& mix = spec.mix(); spec.has_mix()) {
+    hash.Number(MakeMixOrder(mix, sizes, false)->length());
+    hash.Bytes(mix.weights().data(), mix.weights().size() * sizeof(double));
+  }
   catalog.set_fingerprint(hash.hex());
   catalog.set_class_count(catalog.classes_size());
-  *catalog.mutable_summary() = SummarizeMix(mix, catalog);
+  *catalog.mutable_summary() = SummarizeJoin(spec, catalog);
+  return catalog;
+}
+
+void CheckSlice(const proto::Slice& slice, uint64_t samples) {
+  if (slice.count() == 0) Fail("the slice has no samples");
+  const __int128_t last =
+      slice.start() + __int128_t{slice.step()} * (std::min(slice.count(), samples) - 1);
+  if (slice.start() >= samples || slice.count() > samples || slice.step() == 0 || last < 0 ||
+      last >= samples) {
+    Fail("a source of {} samples has no slice of {} from {} in steps of {}", samples, slice.count(),
+         slice.start(), slice.step());
+  }
+}
+
+proto::Catalog SliceCatalog(const proto::Slice& slice, proto::Catalog whole) {
+  CheckSlice(slice, whole.samples());
+  whole.set_samples_before_slice(whole.samples());
+  whole.set_samples(slice.count());
+  Hash hash;
+  hash.Text(whole.fingerprint()).Number(slice.start()).Number(slice.count()).Number(slice.step());
+  whole.set_fingerprint(hash.hex());
+  std::string& settings = *whole.mutable_summary()->mutable_settings();
+  settings += fmt::format("{}{} samples from {} in steps of {}", settings.empty() ? "" : ", ",
+                          slice.count(), slice.start(), slice.step());
+  return whole;
 }
 
 }  // namespace seedfeed

@@ -1,18 +1,23 @@
-// Builds a Mix's catalog from those of its sources. The daemon does so for a job file, and the
-// Python client for sources that it has already had scanned.
+// Builds the catalog of a Mix, a Concat or a slice from those of its sources. The daemon does so
+// for a job file, and the Python client for sources that it has already had scanned.
 #pragma once
 
 #include "proto/control.pb.h"
 
 namespace seedfeed {
 
-// Throws if the Mix is empty, has a transform or holds a Mix.
-void CheckMix(const proto::Source& spec);
+// Returns "Mix" or "ConcatDataset", for messages.
+const char* NameOfJoin(const proto::Source& spec);
 
-// Adds the next source. Throws if its classes contradict those before it.
-void AddToMix(proto::Catalog part, proto::Catalog& catalog);
+// Throws if a Mix or a Concat is empty, holds one of those, or has a setting that belongs to its
+// sources.
+void CheckJoin(const proto::Source& spec);
 
-// Throws if the weights or the length are invalid.
-void FinishMix(const proto::Mix& mix, proto::Catalog& catalog);
+// Throws if the sources' classes contradict each other, or a Mix's weights or length are invalid.
+proto::Catalog JoinCatalogs(const proto::Source& spec, std::vector<proto::Catalog> parts);
+
+// Throws if the slice is empty or reaches outside a source of `samples`.
+void CheckSlice(const proto::Slice& slice, uint64_t samples);
+proto::Catalog SliceCatalog(const proto::Slice& slice, proto::Catalog whole);
 
 }  // namespace seedfeed

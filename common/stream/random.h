@@ -27,6 +27,7 @@ enum Kind : uint32_t {
   kPythonSetupKind = 6,
   kWeightedKind = 7,
   kMixKind = 8,
+  kPythonCallKind = 9,
 };
 
 // A purpose selects one of a key's independent streams. `occurrence` numbers the ops of one kind.

@@ -14,8 +14,8 @@ namespace {
 // Replaces an image source's transform with a resize to one pixel. That decodes all of each image,
 // and works for images of any size.
 void Shrink(proto::Source& source) {
-  if (source.has_mix()) {
-    for (proto::Source& part : *source.mutable_mix()->mutable_sources()) Shrink(part);
+  if (!PartsOf(source).empty()) {
+    for (proto::Source* part : MutablePartsOf(source)) Shrink(*part);
   } else if (!source.transform().empty() || !(source.has_arrays() || source.has_tokens())) {
     source.clear_transform();
     source.add_transform()->mutable_resize()->mutable_size()->Resize(2, 1);

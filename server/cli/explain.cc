@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <set>
+
 #include "common/base/dtypes.h"
 #include "common/base/text.h"
 #include "server/cli/files.h"
@@ -15,28 +17,62 @@ std::string ClassOf(const proto::Catalog& catalog, int64_t label) {
   return name == number ? number : fmt::format("{} ({})", number, name);
 }
 
-// Formats a label, or the first values of an integer field. Returns an empty string for other
-// fields.
-std::string DescribeValue(const Replay& replay, const FieldSpec& field, const std::byte* value) {
-  const size_t count = field.row_bytes / SizeOf(field.dtype);
+constexpr size_t kMostShown = 8;
+
+// Joins the descriptions of the first few of `count` things.
+std::string FirstFew(size_t count, const std::function<std::string(size_t)>& describe) {
   std::vector<std::string> parts;
-  if (field.name == "label" && replay.dataset().blended()) {
-    const auto* shares = reinterpret_cast<const float*>(value);
-    for (size_t i = 0; i < count; ++i) {
-      if (shares[i] == 0) continue;
-      parts.push_back(fmt::format("{:.3f} of {}", shares[i],
-                                  ClassOf(replay.catalog(), static_cast<int64_t>(i))));
-    }
-  } else if (IsInteger(field.dtype) && field.shape.size() < 2) {
-    std::vector<int64_t> numbers(std::min<size_t>(count, 8));
-    WidenIntegers(value, field.dtype, numbers.size(), numbers.data());
-    for (const int64_t number : numbers) {
-      parts.push_back(field.name == "label" ? ClassOf(replay.catalog(), number)
-                                            : std::to_string(number));
-    }
-    if (count > numbers.size()) parts.emplace_back("...");
+  for (size_t i = 0; i < std::min(count, kMostShown); ++i) parts.push_back(describe(i));
+  if (count > kMostShown) parts.emplace_back("...");
+  return count == 0 ? "none" : fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string DescribeShares(const proto::Catalog& catalog, const Cell& cell) {
+  const auto* shares = reinterpret_cast<const float*>(cell.bytes.data());
+  std::vector<std::string> parts;
+  for (int64_t i = 0; i < cell.shape[0]; ++i) {
+    if (shares[i] != 0)
+      parts.push_back(fmt::format("{:.3f} of {}", shares[i], ClassOf(catalog, i)));
   }
-  return parts.empty() ? "" : fmt::format("  {} {}", field.name, fmt::join(parts, ", "));
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string DescribeValue(const Replay& replay, const FieldSpec& field, const Cell& cell) {
+  const size_t count = cell.bytes.size() / SizeOf(field.dtype);
+  const auto at = [&](size_t i) { return cell.bytes.data() + i * SizeOf(field.dtype); };
+  const auto real = [&](size_t i) { return RealAt(at(i), field.dtype).value(); };
+  const bool is_label = field.name == "label" || field.name.starts_with("label.");
+  std::string type = fmt::format("{}[{}]", NameOf(field.dtype), fmt::join(cell.shape, ", "));
+  if (field.kind == proto::Field::TEXT) {
+    constexpr size_t kMostBytes = 200;
+    std::string_view text(reinterpret_cast<const char*>(at(0)), count);
+    size_t end = std::min(count, kMostBytes);
+    while (end > 0 && end < count && (text[end] & 0xC0) == 0x80) --end;  // A character stays whole.
+    return fmt::format("\"{}\"{}", text.substr(0, end), end < count ? "..." : "");
+  }
+  if (field.kind == proto::Field::BYTES) return fmt::format("of {} bytes", count);
+  if (is_label && replay.dataset().blended()) return DescribeShares(replay.catalog(), cell);
+  if (field.kind == proto::Field::BOXES) {
+    return FirstFew(count / 4, [&](size_t i) {
+      return fmt::format("({:.5g} {:.5g} {:.5g} {:.5g})", real(4 * i), real(4 * i + 1),
+                         real(4 * i + 2), real(4 * i + 3));
+    });
+  }
+  if (count > 0 && !RealAt(at(0), field.dtype)) return type;
+  if (field.kind == proto::Field::MASK) {
+    std::set<double> seen;
+    for (size_t i = 0; i < count && seen.size() <= kMostShown; ++i) seen.insert(real(i));
+    const std::vector values(seen.begin(), seen.end());
+    return type + " of " +
+           FirstFew(values.size(), [&](size_t i) { return fmt::format("{}", values[i]); });
+  }
+  if (cell.shape.size() > 1) return type;
+  return FirstFew(count, [&](size_t i) {
+    if (!IsInteger(field.dtype)) return fmt::format("{:.7g}", real(i));
+    int64_t number = 0;
+    WidenIntegers(at(i), field.dtype, 1, &number);
+    return is_label ? ClassOf(replay.catalog(), number) : std::to_string(number);
+  });
 }
 
 }  // namespace
@@ -48,9 +84,15 @@ void Explain(const ReplayFlags& flags) {
   for (size_t row = 0; row < replay.rows().size(); ++row) {
     const Replay::Row& it = replay.rows()[row];
     std::string line = fmt::format("row {}  {}", row, replay.dataset().Name(it.index));
-    for (size_t i = 0; it.made && i < fields.size(); ++i) {
-      line += DescribeValue(replay, fields[i], replay.Value(i, row));
-    }
+    const auto add_fields = [&](bool images) {
+      for (size_t i = 0; it.made && i < fields.size(); ++i) {
+        if ((fields[i].kind == proto::Field::IMAGE) != images) continue;
+        line += fmt::format("  {} {}", fields[i].name,
+                            DescribeValue(replay, fields[i], replay.Value(i, row)));
+      }
+    };
+    add_fields(/*images=*/false);
+    add_fields(/*images=*/true);
     fmt::print("{}\n",
                OneLine(line + it.drawn + (it.remark.empty() ? "" : "  INVALID: " + it.remark)));
   }

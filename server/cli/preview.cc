@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/base/dtypes.h"
 #include "common/base/fail.h"
+#include "common/base/job.h"
 #include "common/base/text.h"
+#include "server/cli/drawing.h"
 #include "server/cli/files.h"
 #include "server/cli/replay.h"
 #include "server/ops/pipeline.h"
@@ -13,51 +16,84 @@ namespace seedfeed {
 namespace {
 
 constexpr int kGap = 4;
-constexpr int kDot = 2;
-constexpr int kCaption = 7 * kDot;
 
-// Changes the transform so that its output is an image that DrawSample can read. No random draw
+// Changes the transform so that its output is an image that DrawPixels can read. No random draw
 // changes.
+void MakeViewable(google::protobuf::RepeatedPtrField<proto::Op>& ops) {
+  for (proto::Op& op : ops) {
+    if (op.to_dtype().dtype().ends_with("float16")) op.mutable_to_dtype()->set_dtype("float32");
+    for (int i = 0; i < op.views().views_size(); ++i) {
+      MakeViewable(*op.mutable_views()->mutable_views(i)->mutable_transforms());
+    }
+  }
+}
+
 void MakeViewable(proto::Source& source) {
-  if (source.has_mix())
-    std::ranges::for_each(*source.mutable_mix()->mutable_sources(), MakeViewable);
+  for (proto::Source* part : MutablePartsOf(source)) MakeViewable(*part);
   if (source.has_arrays() && source.transform().empty())
     source.add_transform()->mutable_channels_last();
-  for (proto::Op& op : *source.mutable_transform()) {
-    if (op.to_dtype().dtype().ends_with("float16")) op.mutable_to_dtype()->set_dtype("float32");
-  }
+  MakeViewable(*source.mutable_transform());
 }
 
-// Draws a number in a font of 3×5 dots. Each octal digit in kDigits is one line of dots.
-void DrawNumber(size_t number, const Image& strip) {
-  constexpr std::array kDigits{075557, 026227, 071747, 071717, 055711,
-                               074717, 074757, 071111, 075757, 075717};
-  const std::string text = std::to_string(number);
-  for (int y = 0; y < 5 * kDot; ++y) {
-    for (int x = 0; x < std::min<int>(strip.width, 4 * kDot * std::ssize(text)); ++x) {
-      const int column = x / kDot % 4;
-      const int bit = 3 * (4 - y / kDot) + 2 - column;
-      if (column < 3 && (kDigits[text[x / kDot / 4] - '0'] >> bit & 1) != 0) {
-        std::fill_n(strip.At(y + kDot, x), 3, 0);
+// One view of one row, with its masks and boxes.
+class Tile {
+ public:
+  Tile(const Replay& replay, size_t row, size_t view) : replay_(replay), row_(row), view_(view) {}
+
+  Size size() const {
+    const Output& output = replay_.dataset().source().pipeline()->output(view_);
+    if (!replay_.rows()[row_].made) return output.size;
+    const Cell image = replay_.Value(*Find(proto::Field::IMAGE), row_);
+    const size_t first = output.channels_last ? 0 : 1;
+    return {static_cast<int>(image.shape[first]), static_cast<int>(image.shape[first + 1])};
+  }
+
+  void Draw(const Image& tile) const {
+    DrawPixels(replay_.Value(*Find(proto::Field::IMAGE), row_).bytes.data(),
+               replay_.dataset().source().pipeline()->output(view_), tile);
+    if (const auto mask = Find(proto::Field::MASK)) {
+      DrawMask(replay_.Value(*mask, row_).bytes.data(), TypeOf(*mask), std::nullopt, tile);
+    }
+    if (const auto masks = Find(proto::Field::BOX_MASKS)) {
+      const Cell cell = replay_.Value(*masks, row_);
+      for (int64_t i = 0; i < cell.shape[0]; ++i) {
+        DrawMask(&cell.bytes[cell.bytes.size() / cell.shape[0] * i], TypeOf(*masks), i, tile);
+      }
+    }
+    if (const auto boxes = Find(proto::Field::BOXES)) {
+      const Cell cell = replay_.Value(*boxes, row_);
+      for (int64_t i = 0; i < cell.shape[0]; ++i) {
+        DrawBox(reinterpret_cast<const float*>(cell.bytes.data()) + 4 * i, i, LabelOfBox(i), tile);
       }
     }
   }
-}
 
-void DrawSample(const std::byte* values, const Output& output, const Image& tile) {
-  for (int y = 0; y < tile.height; ++y) {
-    for (int i = 0; i < 3 * tile.width; ++i) {
-      const int channel = output.channels < 3 ? 0 : i % 3;
-      const size_t place = output.Place(channel, y, i / 3);
-      auto level = static_cast<float>(values[place]);
-      if (output.floating()) {
-        level = (reinterpret_cast<const float*>(values)[place] - output.from_levels.bias[channel]) /
-                output.from_levels.scale[channel];
-      }
-      tile.Row(y)[i] = static_cast<uint8_t>(std::lround(std::clamp(level, 0.0F, 255.0F)));
+ private:
+  const std::vector<FieldSpec>& fields() const { return replay_.dataset().layout().fields(); }
+  DType TypeOf(size_t field) const { return fields()[field].dtype; }
+
+  // Finds the view's field of a kind, whose name starts with `prefix`.
+  std::optional<size_t> Find(proto::Field::Kind kind, std::string_view prefix = "") const {
+    for (size_t i = 0; i < fields().size(); ++i) {
+      const FieldSpec& it = fields()[i];
+      if (it.kind == kind && it.view.value_or(0) == view_ && it.name.starts_with(prefix)) return i;
     }
+    return std::nullopt;
   }
-}
+
+  std::string LabelOfBox(int64_t box) const {
+    const std::optional<size_t> labels = Find(proto::Field::PER_BOX, "label");
+    if (!labels || !IsInteger(TypeOf(*labels)) || fields()[*labels].shape.size() != 1) return "";
+    int64_t label = 0;
+    WidenIntegers(&replay_.Value(*labels, row_).bytes[box * SizeOf(TypeOf(*labels))],
+                  TypeOf(*labels), 1, &label);
+    return std::to_string(label);
+  }
+
+  const Replay& replay_;
+  size_t row_;
+  size_t view_;
+};
 
 void WritePng(const Image& image, const std::string& path) {
   png_image png{};
@@ -81,28 +117,44 @@ void Preview(const ReplayFlags& flags, const std::string& output_path) {
   const Replay replay(std::move(job), flags);
   const Pipeline* pipeline = replay.dataset().source().pipeline();
   const Fields& fields = replay.dataset().fields();
-  const auto image = std::ranges::find(fields, "image", &proto::Field::name);
-  if (pipeline == nullptr || image == fields.end()) Fail("the job has no images to show");
+  if (pipeline == nullptr ||
+      std::ranges::count(fields, proto::Field::IMAGE, &proto::Field::kind) == 0) {
+    Fail("the job has no images to show");
+  }
 
-  const Size tile = pipeline->output().size;
+  // Each row has a cell of the sheet, in which its views stand side by side.
   const int64_t rows = std::ssize(replay.rows());
-  const auto across = static_cast<int64_t>(std::ceil(std::sqrt(rows)));
-  const Size cell{tile.height + kCaption + kGap, std::max(tile.width, 12 * kDot) + kGap};
-  const int64_t height = (rows + across - 1) / across * cell.height + kGap;
-  const int64_t width = across * cell.width + kGap;
+  std::vector<int64_t> lefts{0};
+  int64_t cell_height = 0;
+  for (size_t view = 0; view < pipeline->views(); ++view) {
+    int widest = 2 * kCaption;
+    for (int64_t row = 0; row < rows; ++row) {
+      const Size size = Tile(replay, row, view).size();
+      widest = std::max(widest, size.width);
+      cell_height = std::max<int64_t>(cell_height, size.height + kCaption + kGap);
+    }
+    lefts.push_back(lefts.back() + widest + kGap);
+  }
+  const int64_t cell_width = lefts.back();
+  const auto across = static_cast<int64_t>(std::ceil(std::sqrt(1.0 * rows / pipeline->views())));
+  const int64_t height = (rows + across - 1) / across * cell_height + kGap;
+  const int64_t width = across * cell_width + kGap;
   CheckSize(height, width);
   Arena arena;
   const Image sheet = Image::Make({static_cast<int>(height), static_cast<int>(width)}, 3, arena);
   std::fill(sheet.data, sheet.Row(sheet.height), 255);
-  for (int row = 0; row < rows; ++row) {
-    const auto top = static_cast<int>(row / across * cell.height + kGap);
-    const auto left = static_cast<int>(row % across * cell.width + kGap);
-    DrawNumber(row, sheet.Crop({top, left, kCaption, cell.width - kGap}));
-    if (replay.rows()[row].made) {
-      DrawSample(replay.Value(image - fields.begin(), row), pipeline->output(),
-                 sheet.Crop({top + kCaption, left, tile.height, tile.width}));
-    } else {
-      fmt::print(stderr, "row {} is blank: {}\n", row, OneLine(replay.rows()[row].remark));
+  for (int64_t row = 0; row < rows; ++row) {
+    const Replay::Row& it = replay.rows()[row];
+    if (!it.made) fmt::print(stderr, "row {} is blank: {}\n", row, OneLine(it.remark));
+    for (size_t view = 0; view < pipeline->views(); ++view) {
+      const auto top = static_cast<int>(row / across * cell_height + kGap);
+      const auto left = static_cast<int>(row % across * cell_width + lefts[view] + kGap);
+      DrawDigits(pipeline->branches() ? fmt::format("{}.{}", row, view) : std::to_string(row),
+                 sheet.Crop({top, left, kCaption,
+                             static_cast<int>(lefts[view + 1] - lefts[view]) - kGap}));
+      const Tile tile(replay, row, view);
+      if (it.made)
+        tile.Draw(sheet.Crop({top + kCaption, left, tile.size().height, tile.size().width}));
     }
   }
   WritePng(sheet, output_path);

@@ -6,6 +6,7 @@
 #include "common/base/limits.h"
 #include "server/cli/files.h"
 #include "server/cli/progress_bar.h"
+#include "server/worker/slot_heap.h"
 
 namespace seedfeed {
 
@@ -28,12 +29,22 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
   const Step step = plan.StepAt(at, /*with_samples=*/true);
   const std::vector<Sample>& samples = step.samples;
   const auto rows = static_cast<uint32_t>(samples.size());
-  Limits::Get().batch_bytes.Check("the size of a batch in bytes", dataset().layout().Bytes(rows));
-  slot_.resize(dataset().layout().Bytes(rows));
+  const BatchLayout& layout = dataset().layout();
+  const Limit& limit = Limits::Get().batch_bytes;
+  limit.Check("the size of a batch in bytes", layout.Bytes(rows));
+  const uint64_t slot_bytes = layout.has_heap() ? limit.value() : layout.Bytes(rows);
+  const SharedFd segment = MakeSegment("seedfeed-slots", slot_bytes);
+  const auto map = [&](uint64_t bytes) {
+    Reserve(*segment, 0, bytes);
+    return slot_ = Mapping(*segment, Mapping::kReadWrite, 0, bytes);
+  };
+  std::optional<SlotHeap> heap;
+  layout.has_heap() ? void(heap.emplace(layout.HeapOffset(rows), slot_bytes, map))
+                    : void(map(slot_bytes));
 
   Trace trace;
   trace.notes = &notes_;
-  Workspace workspace{trace};
+  Workspace workspace{.trace = trace, .heap = heap ? &*heap : nullptr};
   for (uint32_t row = 0; row < rows; ++row) {
     rows_.push_back({samples[row].index, row < step.valid_rows ? "" : "padding", "", false});
     try {
@@ -61,10 +72,8 @@ void Replay::RecordRow(uint32_t row, uint64_t index) {
   it = {index, it.remark, notes_, true};
 }
 
-const std::byte* Replay::Value(size_t field, size_t row) const {
-  const BatchLayout& layout = dataset().layout();
-  return slot_.data() + layout.Offset(field, static_cast<uint32_t>(rows_.size())) +
-         row * layout.fields()[field].row_bytes;
+Cell Replay::Value(size_t field, size_t row) const {
+  return dataset().layout().Find({slot_.data(), slot_.size()}, rows_.size(), field, row);
 }
 
 }  // namespace seedfeed

@@ -32,7 +32,8 @@ class Replay : BatchFiller::Observer {
   const Dataset& dataset() const { return filler_->dataset(); }
   const std::string& title() const { return title_; }
   const std::vector<Row>& rows() const { return rows_; }
-  const std::byte* Value(size_t field, size_t row) const;
+  // The row must have been made.
+  Cell Value(size_t field, size_t row) const;
 
  private:
   void Working(uint32_t row) override;
@@ -42,7 +43,7 @@ class Replay : BatchFiller::Observer {
   std::optional<BatchFiller> filler_;
   std::string title_;
   std::vector<Row> rows_;
-  std::vector<std::byte> slot_;
+  Mapping slot_;
   std::string notes_;
   std::optional<std::string> batch_notes_;
 };

@@ -37,6 +37,12 @@ uint64_t DigestOf(const Batch& batch, const proto::Job& job) {
         .Number(batch.position() + row * job.world_size() + job.rank())
         .Number(batch.indices()[row]);
     for (const Field& field : batch.fields()) {
+      if (field.ragged()) {
+        const Field cell = field.row(row);
+        for (const int64_t extent : cell.shape()) hash.Number(extent);
+        hash.Bytes(cell.bytes().data(), cell.bytes().size());
+        continue;
+      }
       const size_t bytes = field.bytes().size() / batch.size();
       hash.Bytes(field.bytes().data() + row * bytes, bytes);
     }

@@ -130,7 +130,7 @@ class Core {
   SharedFd seek_cache_ = SeekCache::Create(Limits::Get().seek_bytes.value());
   NativeLauncher launcher_{seek_cache_, cache_};
   WorkerPool pool_;
-  DaemonResources resources_{loop_};
+  DaemonResources resources_{loop_, seek_cache_, cache_};
   Session::Daemon daemon_{resources_, children_, pool_, UsableCores(),
                           [this](bool all_jobs) { return Status(all_jobs); }};
   std::map<uint64_t, Session> sessions_;

@@ -20,27 +20,28 @@ std::optional<Dataset> NativeDataset(const proto::Open& open, const Fds& segment
   return Dataset(open, segments);
 }
 
-std::optional<uint64_t> BatchBytes(const std::optional<Dataset>& dataset, const proto::Job& job) {
-  return dataset ? std::optional(dataset->layout().Bytes(job.batch_size())) : std::nullopt;
-}
-
 }  // namespace
 
 OpenJob::OpenJob(DaemonResources& resources, WorkerPool& pool, const proto::Open& open,
                  Fds segments, SessionStats& stats, OnFault on_fault)
-    : pool_(pool),
+    : resources_(resources),
+      pool_(pool),
       stats_(stats),
       open_(open),
       segments_(std::move(segments)),
       on_fault_(std::move(on_fault)),
       plan_(CheckedPlan(open)),
       dataset_(NativeDataset(open, segments_, pool)),
-      budget_(open.job(), BatchBytes(dataset_, open.job()), pool.size(), resources.prefetch_bytes),
+      budget_(open.job(), dataset_ ? &dataset_->layout() : nullptr, pool.size(),
+              resources.prefetch_bytes),
       channel_(budget_.slots(), budget_.slot_bytes(), open.job().batch_size()) {
   // open_ is sent to each worker, which needs no text.
   open_.mutable_catalog()->clear_classes();
   open_.mutable_catalog()->clear_warnings();
-  if (dataset_) sharing_.emplace(resources.batch_caches, open_, budget_.slot_bytes());
+  // A batch cache has no room for batches whose size is unknown.
+  if (dataset_ && !dataset_->layout().has_heap()) {
+    sharing_.emplace(resources.batch_caches, open_, budget_.slot_bytes());
+  }
   listening_ = resources.loop.OnReadable(channel_.doorbell(), [this] { ReadRequests(); });
   const std::chrono::duration<double> timeout(open.job().timeout());
   // A task of blended rows loads one extra sample, so such tasks should not be small.
@@ -49,7 +50,9 @@ OpenJob::OpenJob(DaemonResources& resources, WorkerPool& pool, const proto::Open
                          .least_rows = dataset_ && dataset_->blended() ? 32U : 1U});
   stats.prefetch_bytes = budget_.reserved();
   if (pool.size() > 0) stats.workers = pool.size();
-  stats.source = dataset_ ? DescribeSource(open.job().source()) : "";
+  stats.python = open.has_python();
+  stats.source = open.job().has_source() ? DescribeSource(open.job().source()) : "";
+  stats.could_be_native = open.python().could_be_native();
 }
 
 OpenJob::~OpenJob() {
@@ -89,16 +92,22 @@ void OpenJob::Accept(const RequestRecord& request, std::span<const Sample> sampl
     plan_.Deal({request.seed, request.epoch, request.position}, batch.samples);
     batch.request.valid_rows = plan_.ValidRows(request.position);
   }
-  pool_.scheduler().Submit(id_, request.batch, static_cast<uint32_t>(batch.samples.size()),
-                           request.kind == RequestKind::kUrgent);
+  const auto rows = static_cast<uint32_t>(batch.samples.size());
+  if (dataset_ && dataset_->layout().has_heap()) {
+    ClearWord(*channel_.slots(),
+              request.slot * budget_.slot_bytes() + dataset_->layout().HeapOffset(rows));
+  }
+  pool_.scheduler().Submit(id_, request.batch, rows, request.kind == RequestKind::kUrgent);
   batches_.emplace(request.batch, std::move(batch));
-  if (sharing_) DecideWork(request.batch);
+  if (dataset_) DecideWork(request.batch);
 }
 
 void OpenJob::DecideWork(BatchId id) {
   Batch& batch = batches_.at(id);
-  const Scheduler::Work work =
-      sharing_->Decide(batch.request, batch.samples, batch.claim, [this, id] { DecideWork(id); });
+  const Scheduler::Work work = sharing_
+                                   ? sharing_->Decide(batch.request, batch.samples, batch.claim,
+                                                      [this, id] { DecideWork(id); })
+                                   : Scheduler::Work::kMake;
   pool_.scheduler().SetWork(id_, id, work);
   if (work == Scheduler::Work::kCopy) ++stats_.shared_batches;
   if (work == Scheduler::Work::kMake) read_ahead_.Add(batch.request.epoch, batch.samples);
@@ -107,10 +116,19 @@ void OpenJob::DecideWork(BatchId id) {
 Fds OpenJob::AttachJob(proto::AddJob& message) const {
   message.set_slot_bytes(budget_.slot_bytes());
   Fds fds{channel_.slots()};
-  if (dataset_) {
-    *message.mutable_open() = open_;
+  if (sharing_) {
     message.set_batch_cache(true);
     fds.push_back(sharing_->segment());
+  }
+  if (open_.python().wants_caches()) {
+    message.set_seek_cache(resources_.seek_cache != nullptr);
+    message.set_image_cache(resources_.image_cache != nullptr);
+    for (const SharedFd& cache : {resources_.seek_cache, resources_.image_cache}) {
+      if (cache) fds.push_back(cache);
+    }
+  }
+  if (dataset_) {
+    *message.mutable_open() = open_;
   } else if (open_.has_substitutes_hash()) {
     message.mutable_open()->set_substitutes_hash(open_.substitutes_hash());
   }
@@ -177,8 +195,8 @@ void OpenJob::Deliver(BatchId id, const Scheduler::Result& result) {
   const Batch& batch = done.mapped();
   if (result.outcome == Outcome::kFailed || result.raised) ++stats_.failed_batches;
   if (result.outcome == Outcome::kFailed && result.bytes > 0) bad_samples_.insert(result.bytes - 1);
-  // A Python job reserves no memory ahead, so its use is estimated from its latest batch.
-  if (!dataset_ && result.outcome == Outcome::kOk) {
+  // If the size of a batch was not known ahead, the memory is estimated from the latest one.
+  if (!sharing_ && result.outcome == Outcome::kOk) {
     stats_.prefetch_bytes = result.bytes * budget_.prefetch();
   }
   const auto rows = static_cast<uint32_t>(batch.samples.size());

@@ -20,6 +20,8 @@ namespace seedfeed {
 // The resources that all of one daemon's jobs share.
 struct DaemonResources {
   EventLoop& loop;
+  SharedFd seek_cache = {};
+  SharedFd image_cache = {};  // It is null if the daemon has no cache.
   BatchCaches batch_caches = {};
   uint64_t prefetch_bytes = 0;  // The total that the jobs' SlotBudgets have reserved.
 };
@@ -70,6 +72,7 @@ class OpenJob : public WorkerPool::JobDelegate {
   // Tells the scheduler whether a native batch is to be made, copied or held.
   void DecideWork(BatchId id);
 
+  const DaemonResources& resources_;
   WorkerPool& pool_;
   SessionStats& stats_;
   proto::Open open_;
@@ -79,7 +82,7 @@ class OpenJob : public WorkerPool::JobDelegate {
   std::optional<Dataset> dataset_;  // Unset for a Python job.
   SlotBudget budget_;
   JobChannel channel_;
-  std::optional<BatchSharing> sharing_;  // Unset for a Python job.
+  std::optional<BatchSharing> sharing_;  // Unset for a Python job, and if any field is ragged.
   ReadAhead read_ahead_;
   std::map<BatchId, Batch> batches_;
   std::set<uint64_t> bad_samples_;  // The indices that have failed a batch.

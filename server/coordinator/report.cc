@@ -7,22 +7,29 @@
 namespace seedfeed {
 namespace {
 
+constexpr const char* kCouldBeNative =
+    "seedfeed.native(dataset) would run this dataset in C++, so give the loader that";
+
 double Seconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-9; }
 
 std::string Advice(const SessionStats& session_stats, const proto::JobStatus& status,
                    uint32_t cores) {
   const uint32_t workers = session_stats.workers;
   const TaskStats& stats = session_stats.tasks;
-  const bool python = session_stats.source.empty();
   const auto stage = std::ranges::max_element(stats.nanoseconds) - stats.nanoseconds.begin();
   if (stage == kReadStage && stats.blocks_read > 0) {
     return "workers wait for storage, so use faster storage, more workers or a cache";
   }
+  if (session_stats.could_be_native) return kCouldBeNative;
   if (workers < cores) return fmt::format("raise the workers from {} towards {}", workers, cores);
   if (stage == kHandOverStage && status.shared_batches() > status.batches() / 2) {
     return "it copies the batches that a job like it makes, so see that one";
   }
-  if (python) {
+  if (session_stats.python && !session_stats.source.empty()) {
+    return "the time goes into the Python steps or collate_fn, so make more of them native or use "
+           "more cores";
+  }
+  if (session_stats.python) {
     return stage == kReadStage
                ? "the time goes into __getitem__, so use a native source or more cores"
                : "the time goes into collating, so return smaller samples or use more cores";

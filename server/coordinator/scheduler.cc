@@ -102,7 +102,7 @@ void Scheduler::Record(Batch& batch, uint32_t first_row, Result result) {
   if (batch.result.outcome == Outcome::kCancelled) return;
   if (result.outcome == Outcome::kOk) {
     if (batch.result.outcome == Outcome::kFailed) return;
-    batch.result.bytes = result.bytes;
+    batch.result.bytes = std::max(batch.result.bytes, result.bytes);
     batch.result.raised = result.raised;
   } else if (first_row < batch.failed_row) {
     batch.failed_row = first_row;

@@ -17,15 +17,13 @@ uint64_t DefaultPrefetch(uint64_t batch_bytes, uint64_t batch_size, uint64_t wor
 
 }  // namespace
 
-SlotBudget::SlotBudget(const proto::Job& job, std::optional<uint64_t> batch_bytes, uint32_t workers,
+SlotBudget::SlotBudget(const proto::Job& job, const BatchLayout* layout, uint32_t workers,
                        uint64_t& reserved_by_all)
     : reserved_by_all_(reserved_by_all),
       prefetch_(job.has_prefetch() ? job.prefetch() : std::min(2 * workers, kMaxPrefetch)) {
   const Limits& limits = Limits::Get();
-  // A Python job's batch size is unknown, so its slots are as large as the limit allows. They are
-  // sparse, so the unused part takes no memory.
-  const uint64_t bytes = batch_bytes.value_or(limits.batch_bytes.value());
-  if (batch_bytes) {
+  if (layout != nullptr) {
+    const uint64_t bytes = layout->LikelyBytes(job.batch_size());
     limits.batch_bytes.Check("the size of a batch in bytes", bytes);
     if (!job.has_prefetch()) {
       const uint64_t room = (limits.prefetch_bytes.value() - reserved_by_all) / bytes;
@@ -35,6 +33,10 @@ SlotBudget::SlotBudget(const proto::Job& job, std::optional<uint64_t> batch_byte
     limits.prefetch_bytes.Check("the memory for this daemon's prefetched batches",
                                 reserved_by_all + reserved_);
   }
+  // The size of a Python batch or a ragged one is unknown, so its slots are as large as the limit
+  // allows. They are sparse, so the unused part takes no memory.
+  const uint64_t bytes = layout != nullptr && !layout->has_heap() ? layout->Bytes(job.batch_size())
+                                                                  : limits.batch_bytes.value();
   // Each slot is mapped on its own, so it must start on a page boundary on any architecture.
   constexpr uint64_t kLargestPage = 1 << 16;
   slot_bytes_ = (bytes + kLargestPage - 1) / kLargestPage * kLargestPage;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
+#include "common/ipc/fields.h"
 #include "proto/job.pb.h"
 
 namespace seedfeed {
@@ -11,10 +11,10 @@ namespace seedfeed {
 // memory of a native job's prefetched batches against the daemon's limit.
 class SlotBudget {
  public:
-  // `batch_bytes` is the size of a native job's batch. It is unset for a Python job, whose workers
+  // `layout` is that of a native job's batches. It is null for a Python job, whose workers
   // check the limits themselves as each batch grows. `reserved_by_all` is the total for all of the
   // daemon's jobs, and must outlive this object. Throws if the job is past a limit.
-  SlotBudget(const proto::Job& job, std::optional<uint64_t> batch_bytes, uint32_t workers,
+  SlotBudget(const proto::Job& job, const BatchLayout* layout, uint32_t workers,
              uint64_t& reserved_by_all);
   SlotBudget(const SlotBudget&) = delete;
   ~SlotBudget() { reserved_by_all_ -= reserved_; }

@@ -124,8 +124,26 @@ void Posterize(const Image& image, int bits) {
 }
 
 void Solarize(const Image& image, double threshold) {
-  const auto first = static_cast<uint8_t>(std::ceil(threshold));
+  if (threshold > 255) return;
+  const auto first = static_cast<uint8_t>(std::ceil(std::max(threshold, 0.0)));
   MapLevels(image, [first](uint8_t level) -> uint8_t { return level < first ? level : ~level; });
+}
+
+void BrightenShadows(const Image& image, int amount) {
+  const auto added = static_cast<uint8_t>(amount);
+  MapLevels(image,
+            [added](uint8_t level) -> uint8_t { return level < 128 ? level + added : level; });
+}
+
+void PermuteChannels(const Image& image, std::span<const size_t> from) {
+  const size_t red = from[0];
+  const size_t green = from[1];
+  const size_t blue = from[2];
+  for (int y = 0; y < image.height; ++y) {
+    for (uint8_t *at = image.Row(y), *end = at + image.row_bytes(); at != end; at += 3) {
+      std::tie(at[0], at[1], at[2]) = std::tuple(at[red], at[green], at[blue]);
+    }
+  }
 }
 
 void AutoContrast(const Image& image) {

@@ -18,8 +18,12 @@ void MakeGrey(const Image& image);
 
 // Keeps the highest `bits` of each level. `bits` must be from 0 to 8.
 void Posterize(const Image& image, int bits);
-// Inverts the levels at or above `threshold`, which must be greater than -1 and at most 255.
+// Inverts the levels at or above `threshold`.
 void Solarize(const Image& image, double threshold);
+// Adds `amount`, from 0 to 128, to the levels under 128.
+void BrightenShadows(const Image& image, int amount);
+// Channel c takes the levels of channel `from[c]`. The image must have three channels.
+void PermuteChannels(const Image& image, std::span<const size_t> from);
 void AutoContrast(const Image& image);
 void Equalize(const Image& image);
 

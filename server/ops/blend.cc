@@ -19,6 +19,7 @@ class RowBlend : public Op {
 
   void Describe(Output& output) override {
     RequireUnblended(output);
+    if (output.has_boxes || output.mask_dtype) Fail("it cannot blend masks or boxes");
     if (!cut_ && !output.floating()) Fail("it works on floats; put Normalize or ToDtype before it");
     if (spec_.has_num_classes()) output.classes = std::max(spec_.num_classes(), 0);
     if (output.classes == 0) Fail("it needs a positive num_classes");

@@ -3,6 +3,7 @@
 #include "common/base/trace.h"
 #include "common/stream/random.h"
 #include "server/image/image.h"
+#include "server/ops/geometry.h"
 #include "server/ops/output.h"
 #include "server/ops/taps.h"
 
@@ -26,12 +27,22 @@ struct Blend {
   std::optional<Box> box = {};
 };
 
+// What an op puts outside an image's edges.
+struct Border {
+  std::array<uint8_t, kMaxChannels> levels{};
+  double mask_value = 0;
+  PadMode mode = PadMode::kConstant;
+};
+
 // The image that ops work on. Crops, one resize and flips are only recorded until an op needs
 // pixels. Then just the part that remains visible is decoded and resampled. The result has the same
 // bytes as doing each operation in turn.
+//
+// Each geometric method also moves the sample's boxes, and adds a Move for its masks to follow. So
+// an op needs no code for either.
 class Canvas {
  public:
-  Canvas(LazyImage& lazy_image, Arena& arena, Trace& trace);
+  Canvas(LazyImage& lazy_image, Arena& arena, Trace& trace, std::span<const Object> objects = {});
   // Makes a canvas with no pixels, for MixUp and CutMix, which only draw a Blend.
   Canvas(Size size, Trace& trace);
 
@@ -39,16 +50,33 @@ class Canvas {
   Arena& arena() const { return *arena_; }
   Trace& trace() const { return *trace_; }
 
-  void Crop(const Box& box);
+  // The box may reach past the image's edges.
+  void Crop(const Box& box, const Border& border = {});
   void Resize(Size size, Filter filter);
   void FlipAcross();
   void FlipDown();
+  // The image may have up to three channels.
+  void Warp(const Projection& map, Size size, Filter::Kernel kernel, const Border& border);
+
+  // The last of the geometric changes, or null if there has been none.
+  const Move* last_move() const { return last_move_; }
+  std::span<const Object> objects() const { return objects_; }
+  // The objects must be allocated in arena().
+  void set_objects(std::span<const Object> objects) { objects_ = objects; }
 
   // Carries out the recorded operations and returns the pixels, which the caller may change in
   // place.
   const Image& Pixels();
-  // Makes `image` the canvas's pixels. It must be allocated in arena().
+  // Makes `image` the canvas's pixels. It must be allocated in arena(), and show the same scene in
+  // the same place.
   void Replace(const Image& image);
+
+  // Returns the stored image, or null if its pixels have been read. A resize that is only recorded
+  // is carried out first, so that branches need not each repeat it.
+  LazyImage* PrepareToBranch();
+  // Returns a canvas that goes on from here by itself. It reads `image`, which stands for the
+  // stored image if that has not been read, and otherwise for Pixels().
+  Canvas Branch(LazyImage& image, Trace& trace) const;
 
   void Erase(const Erasure& erasure);
   const Erasure* erasures() const { return erasures_; }
@@ -57,12 +85,16 @@ class Canvas {
 
  private:
   void StartOver(Size size);
+  void Record(Move move);
+  void Show(const Box& box);
 
   LazyImage* lazy_image_ = nullptr;  // Null once the pixels have been read into image_.
   Image image_;
   Arena* arena_ = nullptr;
   Trace* trace_;
   Erasure* erasures_ = nullptr;
+  const Move* last_move_ = nullptr;
+  std::span<const Object> objects_;
 
   // The recorded operations, in this order: crop to `source_`, resize to `resized_`, crop to
   // `shown_`, and flip.

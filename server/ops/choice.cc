@@ -1,4 +1,4 @@
-// RandomApply and RandomChoice, which are the ops that hold other ops.
+// RandomApply, RandomChoice and RandomOrder, which are the ops that hold other ops.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -16,13 +16,23 @@ void DescribeBranch(const KeyedOp& keyed, Output& output, std::optional<bool>& b
   const Output before = output;
   keyed.op->Describe(output);
   if (output.dtype != before.dtype || output.channels_last != before.channels_last ||
-      output.normalize.has_value() != before.normalize.has_value()) {
+      output.normalize.has_value() != before.normalize.has_value() ||
+      output.mask_dtype != before.mask_dtype) {
     Fail("it cannot hold Normalize, ToDtype or ChannelsLast, which every sample needs");
   }
   if (blends.value_or(output.blended) != output.blended) {
     Fail("it cannot hold MixUp or CutMix together with ops on single samples");
   }
   blends = output.blended;
+}
+
+// Makes `output` cover `other` too, which is what another branch gives.
+void MergeBranch(const Output& other, Output& output) {
+  if (other.channels != output.channels) {
+    Fail("some images would have {} channels and others {}", other.channels, output.channels);
+  }
+  output.sizing = std::max(
+      {output.sizing, other.sizing, other.size == output.size ? Sizing::kFixed : Sizing::kStored});
 }
 
 class RandomApply : public Op {
@@ -35,7 +45,9 @@ class RandomApply : public Op {
   void Describe(Output& output) override {
     RequireUnblended(output);
     std::optional<bool> blends;
+    const Output skipped = output;
     for (const KeyedOp& keyed : ops_) DescribeBranch(keyed, output, blends);
+    if (p_ < 1) MergeBranch(skipped, output);
   }
 
   void Apply(Canvas& canvas, Draws& draws) const override {
@@ -72,6 +84,7 @@ class RandomChoice : public Op {
       Output branch = before;
       DescribeBranch(keyed, branch, blends);
       if (&keyed == ops_.data()) output = branch;
+      MergeBranch(branch, output);
       if (branch.classes != output.classes) Fail("its mixes must have the same num_classes");
     }
   }
@@ -86,6 +99,34 @@ class RandomChoice : public Op {
   KeyedOps ops_;
 };
 
+class RandomOrder : public Op {
+ public:
+  RandomOrder(const proto::RandomOrder& /*spec*/, KeyedOps ops) : ops_(std::move(ops)) {
+    if (ops_.empty()) Fail("it needs at least one transform");
+  }
+
+  // Every two ops meet in both orders when the list is taken forwards and backwards.
+  void Describe(Output& output) override {
+    Output backwards = output;
+    std::optional<bool> blends;
+    for (size_t i = 0; i < ops_.size(); ++i) {
+      DescribeBranch(ops_[ops_.size() - 1 - i], backwards, blends);
+      DescribeBranch(ops_[i], output, blends);
+    }
+    if (*blends) Fail("it cannot hold MixUp or CutMix");
+    MergeBranch(backwards, output);
+  }
+
+  void Apply(Canvas& canvas, Draws& draws) const override {
+    for (const size_t i : DrawOrder(ops_.size(), draws, canvas.arena()))
+      ops_[i].Apply(canvas, draws);
+  }
+
+ private:
+  KeyedOps ops_;
+};
+
+SEEDFEED_REGISTER_OP(random_order, RandomOrder);
 SEEDFEED_REGISTER_OP(random_apply, RandomApply);
 SEEDFEED_REGISTER_OP(random_choice, RandomChoice);
 

@@ -1,4 +1,4 @@
-// ColorJitter and RandomGrayscale.
+// The ops that change colours by drawn factors: ColorJitter and RandomPhotometricDistort.
 #include <algorithm>
 
 #include "common/base/fail.h"
@@ -8,67 +8,84 @@
 namespace seedfeed {
 namespace {
 
-// Reads one of ColorJitter's ranges. One number is the spread on either side of `centre`, and no
-// number means no change.
-Range ParseJitter(const char* name, google::protobuf::RepeatedField<double> given, double centre,
-                  Range allowed) {
+enum Property { kBrightness, kContrast, kSaturation, kHue };
+constexpr std::array kPropertyNames{"brightness", "contrast", "saturation", "hue"};
+
+// Returns the amount that changes nothing.
+double Neutral(size_t property) { return property == kHue ? 0 : 1; }
+
+Range AllowedFor(size_t property) { return property == kHue ? Range{-0.5, 0.5} : Range{0, 1e6}; }
+
+void AdjustProperty(Canvas& canvas, size_t property, double amount) {
+  constexpr std::array kAdjustments{AdjustBrightness, AdjustContrast, AdjustSaturation};
+  if (amount == Neutral(property)) return;
+  canvas.trace().Note("{}={:.6g}", kPropertyNames[property], amount);
+  property == kHue ? TurnHue(canvas.Pixels(), amount)
+                   : kAdjustments[property](canvas.Pixels(), amount, canvas.arena());
+}
+
+// Reads one of ColorJitter's ranges. One number is the spread on either side of no change.
+Range ParseJitter(Property property, google::protobuf::RepeatedField<double> given) {
+  const double centre = Neutral(property);
   if (given.size() == 1) {
     given.Add(centre + given[0]);
     given[0] = centre == 0 ? -given[0] : std::max(centre - given[0], 0.0);
   }
   if (given.empty()) return {centre, centre};
-  return ParseRange(std::span(given.data(), given.size()), name, allowed);
+  return ParseRange(std::span(given.data(), given.size()), kPropertyNames[property],
+                    AllowedFor(property));
 }
 
 class ColorJitter : public Op {
  public:
   explicit ColorJitter(const proto::ColorJitter& spec)
-      : ranges_{ParseJitter(kNames[0], spec.brightness(), 1, {0, 1e6}),
-                ParseJitter(kNames[1], spec.contrast(), 1, {0, 1e6}),
-                ParseJitter(kNames[2], spec.saturation(), 1, {0, 1e6}),
-                ParseJitter(kNames[kHue], spec.hue(), 0, {-0.5, 0.5})} {}
+      : ranges_{ParseJitter(kBrightness, spec.brightness()),
+                ParseJitter(kContrast, spec.contrast()),
+                ParseJitter(kSaturation, spec.saturation()), ParseJitter(kHue, spec.hue())} {}
 
   void Describe(Output& output) override { RequireGreyOrRgb(output); }
 
   void Apply(Canvas& canvas, Draws& draws) const override {
-    std::array order{0, 1, 2, 3};
-    for (size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[draws.Below(i)]);
+    const std::span<size_t> order = DrawOrder(4, draws, canvas.arena());
     std::array<double, 4> amounts{};
-    for (size_t i = 0; i < 4; ++i) amounts[i] = draws.Uniform(ranges_[i].low, ranges_[i].high);
-    for (const int i : order) {
-      if (amounts[i] == (i == kHue ? 0 : 1)) continue;
-      canvas.trace().Note("{}={:.6g}", kNames[i], amounts[i]);
-      i == kHue ? TurnHue(canvas.Pixels(), amounts[i])
-                : kAdjustments[i](canvas.Pixels(), amounts[i], canvas.arena());
-    }
+    for (size_t i = 0; i < 4; ++i) amounts[i] = ranges_[i].Draw(draws);
+    for (const size_t i : order) AdjustProperty(canvas, i, amounts[i]);
   }
 
  private:
-  static constexpr int kHue = 3;
-  static constexpr std::array kNames{"brightness", "contrast", "saturation", "hue"};
-  static constexpr std::array kAdjustments{AdjustBrightness, AdjustContrast, AdjustSaturation};
-
   std::array<Range, 4> ranges_;
 };
 
-class RandomGrayscale : public Op {
+class RandomPhotometricDistort : public Op {
  public:
-  explicit RandomGrayscale(const proto::RandomGrayscale& spec) : p_(ParseProbability(spec.p())) {}
+  explicit RandomPhotometricDistort(const proto::RandomPhotometricDistort& spec)
+      : p_(ParseProbability(spec.p())) {
+    for (size_t i = 0; i < 4; ++i) ranges_[i] = ParseRange(spec, kPropertyNames[i], AllowedFor(i));
+  }
 
   void Describe(Output& output) override { RequireGreyOrRgb(output); }
 
   void Apply(Canvas& canvas, Draws& draws) const override {
+    std::array<double, 4> amounts{};
+    for (size_t i = 0; i < 4; ++i) {
+      amounts[i] = draws.Unit() < p_ ? ranges_[i].Draw(draws) : Neutral(i);
+    }
+    const auto order = draws.Unit() < 0.5 ? std::array{kBrightness, kContrast, kSaturation, kHue}
+                                          : std::array{kBrightness, kSaturation, kHue, kContrast};
+    for (const Property i : order) AdjustProperty(canvas, i, amounts[i]);
     if (draws.Unit() >= p_) return;
-    canvas.trace().Note("grayscale");
-    MakeGrey(canvas.Pixels());
+    const std::span<size_t> from = DrawOrder(3, draws, canvas.arena());
+    canvas.trace().Note("channels={},{},{}", from[0], from[1], from[2]);
+    if (canvas.Pixels().channels == 3) PermuteChannels(canvas.Pixels(), from);
   }
 
  private:
   double p_;
+  std::array<Range, 4> ranges_{};
 };
 
 SEEDFEED_REGISTER_OP(color_jitter, ColorJitter);
-SEEDFEED_REGISTER_OP(random_grayscale, RandomGrayscale);
+SEEDFEED_REGISTER_OP(random_photometric_distort, RandomPhotometricDistort);
 
 }  // namespace
 }  // namespace seedfeed

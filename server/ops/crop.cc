@@ -1,6 +1,5 @@
-// RandomCrop, CenterCrop and Pad. Each cuts out a window, which may reach past the image's edges.
+// The ops that cut out a window, which may reach past the image's edges.
 #include <algorithm>
-#include <array>
 
 #include "common/base/fail.h"
 #include "common/stream/math.h"
@@ -28,81 +27,18 @@ struct Padding {
   int bottom = 0;
 };
 
-// Cuts windows out of an image, and fills any part outside the image by the padding mode.
-class Border {
- public:
-  Border() = default;
-  Border(const std::string& mode, const Fill& fill) : fill_(fill) {
-    constexpr std::array kNames{"constant", "edge", "reflect", "symmetric"};
-    const auto* name = std::ranges::find(kNames, mode);
-    if (name == kNames.end()) {
-      Fail("padding_mode must be 'constant', 'edge', 'reflect' or 'symmetric', not '{}'", mode);
-    }
-    mode_ = static_cast<Mode>(name - kNames.begin());
-  }
-
-  void Check(const Output& output) const {
-    RequireLevels(output);
-    fill_.Check(output);
-  }
-
-  void Cut(Canvas& canvas, const Box& box) const {
-    const Size size = canvas.size();
-    if (box.top >= 0 && box.left >= 0 && box.top + box.height <= size.height &&
-        box.left + box.width <= size.width) {
-      return canvas.Crop(box);
-    }
-    const Image in = canvas.Pixels();
-    const Image out = Image::Make(box.size(), in.channels, canvas.arena());
-    const int begin = std::clamp(-box.left, 0, box.width);
-    const int end = std::clamp(in.width - box.left, begin, box.width);
-    for (int y = 0; y < out.height; ++y) {
-      const int from_y = Inside(box.top + y, in.height);
-      const auto extend = [&](int first, int last) {
-        for (int x = first; x < last; ++x) {
-          const int from_x = from_y < 0 ? -1 : Inside(box.left + x, in.width);
-          std::copy_n(from_x < 0 ? fill_.data() : in.At(from_y, from_x), in.channels, out.At(y, x));
-        }
-      };
-      if (from_y < 0 || begin == end) {
-        extend(0, out.width);
-        continue;
-      }
-      extend(0, begin);
-      std::copy(in.At(from_y, box.left + begin), in.At(from_y, box.left + end), out.At(y, begin));
-      extend(end, out.width);
-    }
-    canvas.Replace(out);
-  }
-
- private:
-  enum Mode { kConstant, kEdge, kReflect, kSymmetric };
-
-  // Maps a coordinate to the one in [0, size) whose pixel it takes, or to -1 for the fill colour.
-  int Inside(int at, int size) const {
-    if (at >= 0 && at < size) return at;
-    if (mode_ == kConstant) return -1;
-    if (mode_ == kEdge || size == 1) return std::clamp(at, 0, size - 1);
-    const int period = mode_ == kReflect ? 2 * size - 2 : 2 * size;
-    const int phase = (at % period + period) % period;
-    return phase < size ? phase : period - phase - (mode_ == kReflect ? 0 : 1);
-  }
-
-  Mode mode_ = kConstant;
-  Fill fill_;
-};
-
 class RandomCrop : public Op {
  public:
   explicit RandomCrop(const proto::RandomCrop& spec)
       : size_(ParseSize(spec.size())),
         padding_(Padding::Parse(spec.padding())),
         pad_if_needed_(spec.pad_if_needed()),
-        border_(spec.padding_mode(), Fill(spec)) {}
+        fill_(spec) {}
 
   void Describe(Output& output) override {
-    border_.Check(output);
-    output.size = size_;
+    RequireLevels(output);
+    fill_.Check(output);
+    output.FixSize(size_);
   }
 
   void Apply(Canvas& canvas, Draws& draws) const override {
@@ -120,51 +56,55 @@ class RandomCrop : public Op {
     const int left = draws.UpTo(std::abs(across)) + std::min(across, 0) - padding_.left;
     const Box box{top, left, size_.height, size_.width};
     NoteBox(canvas, "crop", box);
-    border_.Cut(canvas, box);
+    canvas.Crop(box, fill_.border());
   }
 
  private:
   Size size_;
   Padding padding_;
   bool pad_if_needed_;
-  Border border_;
+  Fill fill_;
 };
 
 class CenterCrop : public Op {
  public:
   explicit CenterCrop(const proto::CenterCrop& spec) : size_(ParseSize(spec.size())) {}
+  explicit CenterCrop(const proto::TimmCrop& spec) : size_(ParseSize(spec.size())), fill_(spec) {}
 
   void Describe(Output& output) override {
     RequireLevels(output);
-    output.size = size_;
+    fill_.Check(output);
+    output.FixSize(size_);
   }
 
   void Apply(Canvas& canvas, Draws& /*draws*/) const override {
     const auto start = [](int spare) {
       return spare < 0 ? spare / 2 : static_cast<int>(Round(spare / 2.0));
     };
-    Border().Cut(canvas, {start(canvas.size().height - size_.height),
-                          start(canvas.size().width - size_.width), size_.height, size_.width});
+    canvas.Crop({start(canvas.size().height - size_.height),
+                 start(canvas.size().width - size_.width), size_.height, size_.width},
+                fill_.border());
   }
 
  private:
   Size size_;
+  Fill fill_;
 };
 
 class Pad : public Op {
  public:
-  explicit Pad(const proto::Pad& spec)
-      : padding_(Padding::Parse(spec.padding())), border_(spec.padding_mode(), Fill(spec)) {
+  explicit Pad(const proto::Pad& spec) : padding_(Padding::Parse(spec.padding())), fill_(spec) {
     if (spec.padding().empty()) Fail("it needs a padding");
   }
 
   void Describe(Output& output) override {
-    border_.Check(output);
+    RequireLevels(output);
+    fill_.Check(output);
     output.size = Window(output.size).size();
   }
 
   void Apply(Canvas& canvas, Draws& /*draws*/) const override {
-    border_.Cut(canvas, Window(canvas.size()));
+    canvas.Crop(Window(canvas.size()), fill_.border());
   }
 
  private:
@@ -176,12 +116,39 @@ class Pad : public Op {
   }
 
   Padding padding_;
-  Border border_;
+  Fill fill_;
+};
+
+class TimmTrim : public Op {
+ public:
+  explicit TimmTrim(const proto::TimmTrim& spec)
+      : border_(static_cast<int>(ParseNumber(spec.border_size(), "border_size", {0, kMaxSide}))) {}
+
+  void Describe(Output& output) override {
+    RequireLevels(output);
+    const Box box = Window(output.size);
+    output.size = {std::max(box.height, 1), std::max(box.width, 1)};
+  }
+
+  void Apply(Canvas& canvas, Draws& /*draws*/) const override {
+    const Box box = Window(canvas.size());
+    CheckSize(box.height, box.width);
+    canvas.Crop(box);
+  }
+
+ private:
+  Box Window(Size in) const {
+    return {border_, border_, in.height - 2 * border_, in.width - 2 * border_};
+  }
+
+  int border_;
 };
 
 SEEDFEED_REGISTER_OP(random_crop, RandomCrop);
 SEEDFEED_REGISTER_OP(center_crop, CenterCrop);
 SEEDFEED_REGISTER_OP(pad, Pad);
+SEEDFEED_REGISTER_OP(timm_crop, CenterCrop);
+SEEDFEED_REGISTER_OP(timm_trim, TimmTrim);
 
 }  // namespace
 }  // namespace seedfeed

@@ -9,12 +9,42 @@
 namespace seedfeed {
 namespace {
 
+// Draws the boxes to erase, from an op's `scale` and `ratio`.
+class ErasedBoxes {
+ public:
+  explicit ErasedBoxes(const google::protobuf::Message& spec)
+      : scale_(ParseRange(spec, "scale", {0, 1})) {
+    const Range ratio = ParseRange(spec, "ratio", {1e-6, 1e6});
+    log_ratio_ = {Log(ratio.low), Log(ratio.high)};
+  }
+
+  // Draws one of `count` boxes, among which the area is divided.
+  std::optional<Box> Draw(const Canvas& canvas, Draws& draws, int count = 1) const {
+    const Size in = canvas.size();
+    for (int attempt = 0; attempt < 10; ++attempt) {
+      const double area = 1.0 * in.height * in.width * scale_.Draw(draws) / count;
+      const double aspect = Exp(log_ratio_.Draw(draws));
+      const double h = Round(std::sqrt(area * aspect));
+      const double w = Round(std::sqrt(area / aspect));
+      if (h >= in.height || w >= in.width) continue;
+      const int top = draws.UpTo(in.height - static_cast<int>(h));
+      const int left = draws.UpTo(in.width - static_cast<int>(w));
+      const Box box{top, left, static_cast<int>(h), static_cast<int>(w)};
+      NoteBox(canvas, "erase", box);
+      return box;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  Range scale_;
+  Range log_ratio_{};
+};
+
 class RandomErasing : public Op {
  public:
   explicit RandomErasing(const proto::RandomErasing& spec)
-      : spec_(spec), p_(ParseProbability(spec.p())), scale_(ParseRange(spec, "scale", {0, 1})) {
-    const Range ratio = ParseRange(spec, "ratio", {1e-6, 1e6});
-    log_ratio_ = {Log(ratio.low), Log(ratio.high)};
+      : spec_(spec), p_(ParseProbability(spec.p())), boxes_(spec) {
     if (spec.random() && !spec.value().empty()) Fail("value and random exclude each other");
   }
 
@@ -39,9 +69,8 @@ class RandomErasing : public Op {
 
   void Apply(Canvas& canvas, Draws& draws) const override {
     if (draws.Unit() >= p_) return;
-    const std::optional<Box> box = Choose(canvas.size(), draws);
+    const std::optional<Box> box = boxes_.Draw(canvas, draws);
     if (!box) return;
-    NoteBox(canvas, "erase", *box);
     if (floating_) {
       return canvas.Erase(
           {*box, value_, spec_.random() ? std::optional(draws) : std::nullopt, normalized_});
@@ -54,30 +83,54 @@ class RandomErasing : public Op {
   }
 
  private:
-  std::optional<Box> Choose(Size in, Draws& draws) const {
-    for (int attempt = 0; attempt < 10; ++attempt) {
-      const double area = 1.0 * in.height * in.width * draws.Uniform(scale_.low, scale_.high);
-      const double aspect = Exp(draws.Uniform(log_ratio_.low, log_ratio_.high));
-      const double h = Round(std::sqrt(area * aspect));
-      const double w = Round(std::sqrt(area / aspect));
-      if (h >= in.height || w >= in.width) continue;
-      const int top = draws.UpTo(in.height - static_cast<int>(h));
-      const int left = draws.UpTo(in.width - static_cast<int>(w));
-      return Box{top, left, static_cast<int>(h), static_cast<int>(w)};
-    }
-    return std::nullopt;
-  }
-
   proto::RandomErasing spec_;
   double p_;
-  Range scale_;
-  Range log_ratio_{};
+  ErasedBoxes boxes_;
   PerChannel value_{};
   bool floating_ = false;
   bool normalized_ = false;
 };
 
+class TimmErasing : public Op {
+ public:
+  explicit TimmErasing(const proto::TimmErasing& spec) : spec_(spec), boxes_(spec) {
+    ParseProbability(spec.p());
+    ParseRange(std::array{1.0 * spec.min_count(), 1.0 * spec.max_count()}, "the count", {0, 100});
+    if (spec.mode() != "const" && spec.mode() != "rand" && spec.mode() != "pixel") {
+      Fail("mode must be 'const', 'rand' or 'pixel', not '{}'", spec.mode());
+    }
+  }
+
+  void Describe(Output& output) override {
+    RequireUnblended(output);
+    if (!output.floating()) Fail("it works on floats; put it after Normalize");
+    normalized_ = output.normalize.has_value();
+  }
+
+  void Apply(Canvas& canvas, Draws& draws) const override {
+    if (draws.Unit() >= spec_.p()) return;
+    const int count = spec_.min_count() + draws.UpTo(spec_.max_count() - spec_.min_count());
+    for (int i = 0; i < count; ++i) {
+      const std::optional<Box> box = boxes_.Draw(canvas, draws, count);
+      if (!box) continue;
+      Erasure erasure{*box, {}, std::nullopt, normalized_};
+      // Each box's noise has a key of its own, since it is drawn later.
+      if (spec_.mode() == "pixel") erasure.noise = Draws({.seed = draws.Word()}, 0);
+      for (int c = 0; spec_.mode() == "rand" && c < kMaxChannels; ++c) {
+        erasure.value[c] = static_cast<float>(NormalPair(draws).first);
+      }
+      canvas.Erase(erasure);
+    }
+  }
+
+ private:
+  proto::TimmErasing spec_;
+  ErasedBoxes boxes_;
+  bool normalized_ = false;
+};
+
 SEEDFEED_REGISTER_OP(random_erasing, RandomErasing);
+SEEDFEED_REGISTER_OP(timm_erasing, TimmErasing);
 
 }  // namespace
 

@@ -1,9 +1,10 @@
-// Normalize, ToDtype and ChannelsLast. These ops only change the Output's description. WriteOutput
-// does the work as it writes the pixels to the slot.
+// Normalize, ToDtype, ChannelsLast and Identity. These ops only change the Output's description.
+// WriteOutput does the work as it writes the pixels to the slot.
 #include <cmath>
 
 #include "common/base/dtypes.h"
 #include "common/base/fail.h"
+#include "server/ops/masks.h"
 #include "server/ops/registry.h"
 
 namespace seedfeed {
@@ -47,9 +48,15 @@ class ToDtype : public Op {
         dtype_ != DType::kBfloat16) {
       Fail("dtype must be uint8, float32, float16 or bfloat16, not '{}'", spec.dtype());
     }
+    if (!spec.has_mask_dtype()) return;
+    mask_dtype_ = DTypeNamed(spec.mask_dtype()).value_or(DType::kBool);
+    if (!IsDeliveredMaskType(*mask_dtype_)) {
+      Fail("a mask's type must be uint8, int32, int64 or float32, not '{}'", spec.mask_dtype());
+    }
   }
 
   void Describe(Output& output) override {
+    if (output.mask_dtype && mask_dtype_) output.mask_dtype = mask_dtype_;
     if (dtype_ == DType::kUint8) {
       if (output.floating()) Fail("floats cannot be turned back into uint8");
       return;
@@ -64,6 +71,7 @@ class ToDtype : public Op {
  private:
   DType dtype_;
   bool scale_;
+  std::optional<DType> mask_dtype_;
 };
 
 class ChannelsLast : public Op {
@@ -73,6 +81,14 @@ class ChannelsLast : public Op {
   void Describe(Output& output) override { output.channels_last = true; }
 };
 
+class Identity : public Op {
+ public:
+  explicit Identity(const proto::NoArguments& /*spec*/) {}
+
+  void Describe(Output& /*output*/) override {}
+};
+
+SEEDFEED_REGISTER_OP(identity, Identity);
 SEEDFEED_REGISTER_OP(normalize, Normalize);
 SEEDFEED_REGISTER_OP(to_dtype, ToDtype);
 SEEDFEED_REGISTER_OP(channels_last, ChannelsLast);

@@ -55,28 +55,35 @@ Size ParseSize(const google::protobuf::RepeatedField<int32_t>& size);
 double ParseProbability(double p);
 
 struct Range {
+  double Draw(Draws& draws) const { return draws.Uniform(low, high); }
+
   double low;
   double high;
 };
 // Reads the list `field` of an op's message, or its default, as [low, high] within `allowed`.
 Range ParseRange(const google::protobuf::Message& spec, const char* field, Range allowed);
+// Returns `value`, or throws if it is not within `allowed`.
+double ParseNumber(double value, const char* name, Range allowed);
 // Checks numbers that the caller has already read. `name` is for the error message.
 Range ParseRange(std::span<const double> range, const char* name, Range allowed);
 
-// The colour of the area outside an image, from the `fill` field of an op's message.
+// Reads `fill` and `mask_fill` from an op's message, and its `padding_mode` if it has one.
 class Fill {
  public:
   Fill() = default;
   explicit Fill(const google::protobuf::Message& spec);
 
-  // Throws if the number of levels does not suit the images' channels.
+  // Throws if the fill does not suit the images' channels, or the mode does not suit boxes.
   void Check(const Output& output) const;
-  const uint8_t* data() const { return levels_.data(); }
+  const Border& border() const { return border_; }
 
  private:
   int given_ = 0;
-  std::array<uint8_t, kMaxChannels> levels_{};
+  Border border_;
 };
+
+// Returns the numbers below `count` in a random order, in the arena.
+std::span<size_t> DrawOrder(size_t count, Draws& draws, Arena& arena);
 
 // Throws if an earlier op is MixUp or CutMix, after which single samples can no longer be changed.
 void RequireUnblended(const Output& output);
@@ -84,5 +91,7 @@ void RequireUnblended(const Output& output);
 void RequireLevels(const Output& output);
 // Throws as RequireLevels does, and also unless the image has one or three channels.
 void RequireGreyOrRgb(const Output& output);
+// Throws as RequireUnblended does, and also if the samples have no boxes.
+void RequireBoxes(const Output& output);
 
 }  // namespace seedfeed

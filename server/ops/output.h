@@ -18,10 +18,16 @@ struct Rescale {
   PerChannel bias{};
 };
 
-// Describes the images that a pipeline delivers.
+// Says what decides the size of an image. A later value is less certain.
+enum class Sizing { kFixed, kStored, kDrawn };
+
+// Describes the images that a pipeline delivers, or that it has so far.
 struct Output {
-  Size size;
+  Size size;  // Unless the size is fixed, this is what it is likely to be for the first image.
   int channels = 3;
+  Sizing sizing = Sizing::kStored;
+  bool has_boxes = false;
+  std::optional<DType> mask_dtype = {};  // It is unset if the samples have no masks.
   DType dtype = DType::kUint8;
   bool channels_last = false;
   // Converts an 8-bit level to the delivered float, including any normalisation.
@@ -34,6 +40,10 @@ struct Output {
   uint64_t classes = 0;
   bool blended = false;
 
+  void FixSize(Size fixed) {
+    size = fixed;
+    sizing = Sizing::kFixed;
+  }
   bool floating() const { return dtype != DType::kUint8; }
   size_t values() const { return size_t{1} * channels * size.height * size.width; }
   // Returns the index, among the output's values, of one channel of one pixel.

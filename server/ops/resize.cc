@@ -23,6 +23,7 @@ class Resize : public Op {
   void Describe(Output& output) override {
     RequireLevels(output);
     output.size = Target(output.size);
+    if (!keep_aspect_) output.FixSize(size_);
   }
 
   void Apply(Canvas& canvas, Draws& /*draws*/) const override {
@@ -66,7 +67,7 @@ class RandomResizedCrop : public Op {
 
   void Describe(Output& output) override {
     RequireLevels(output);
-    output.size = size_;
+    output.FixSize(size_);
   }
 
   void Apply(Canvas& canvas, Draws& draws) const override {

@@ -97,7 +97,8 @@ void Weigh(Taps& taps, size_t place, int low, std::span<const double> sums) {
 Filter Filter::Parse(std::string_view interpolation, bool antialias) {
   if (interpolation == "bilinear") return {kBilinear, antialias};
   if (interpolation == "bicubic") return {kBicubic, antialias};
-  if (interpolation == "nearest" || interpolation == "nearest-exact") return {kNearest, antialias};
+  if (interpolation == "nearest") return {kNearest, antialias};
+  if (interpolation == "nearest-exact") return {kNearest, antialias, /*centred=*/true};
   Fail("interpolation must be 'nearest', 'bilinear' or 'bicubic', not '{}'", interpolation);
 }
 

@@ -16,6 +16,7 @@ struct Filter {
 
   Kernel kernel = kNearest;
   bool antialias = true;
+  bool centred = false;  // Whether masks take each pixel's centre, as with "nearest-exact".
 };
 
 inline constexpr int kWeightBits = 14;

@@ -90,19 +90,28 @@ HWY_INLINE Pixels Sample(const Image& in, Places x, Places y) {
 }
 
 template <int kTaps>
-void WarpRows(const Image& in, const Affine& m, int32_t fill, const Image& out) {
+void WarpRows(const Image& in, const Projection& m, int32_t fill, const Image& out) {
   alignas(64) std::array<int32_t, 16> made;
   const auto lanes = static_cast<int>(hn::Lanes(kPlace));
   for (int row = 0; row < out.height; ++row) {
     const Places x0 = All(static_cast<float>(m[0] * 0.5 + m[1] * (row + 0.5) + m[2]));
     const Places y0 = All(static_cast<float>(m[3] * 0.5 + m[4] * (row + 0.5) + m[5]));
+    const Places depth0 = All(static_cast<float>(m[6] * 0.5 + m[7] * (row + 0.5) + 1));
     for (int column = 0; column < out.width; column += lanes) {
       const Places columns = hn::ConvertTo(kPlace, hn::Iota(kPixel, column));
-      const Places x = hn::Add(hn::Mul(columns, All(static_cast<float>(m[0]))), x0);
-      const Places y = hn::Add(hn::Mul(columns, All(static_cast<float>(m[3]))), y0);
-      const auto inside = hn::And(hn::Ge(hn::Min(x, y), All(0)),
+      Places x = hn::Add(hn::Mul(columns, All(static_cast<float>(m[0]))), x0);
+      Places y = hn::Add(hn::Mul(columns, All(static_cast<float>(m[3]))), y0);
+      if (m[6] != 0 || m[7] != 0) {
+        const Places depth = hn::Add(hn::Mul(columns, All(static_cast<float>(m[6]))), depth0);
+        x = hn::Div(x, depth);
+        y = hn::Div(y, depth);
+      }
+      const auto inside = hn::And(hn::And(hn::Ge(x, All(0)), hn::Ge(y, All(0))),
                                   hn::And(hn::Lt(x, All(static_cast<float>(in.width))),
                                           hn::Lt(y, All(static_cast<float>(in.height)))));
+      // A point outside may be infinite or not a number, and must not choose a pixel.
+      x = hn::IfThenElseZero(inside, x);
+      y = hn::IfThenElseZero(inside, y);
       hn::Store(hn::IfThenElse(hn::RebindMask(kPixel, inside), Sample<kTaps>(in, x, y),
                                hn::Set(kPixel, fill)),
                 kPixel, made.data());
@@ -115,7 +124,7 @@ void WarpRows(const Image& in, const Affine& m, int32_t fill, const Image& out) 
   }
 }
 
-void WarpImage(const Image& in, const Affine& map, Filter::Kernel kernel, int32_t fill,
+void WarpImage(const Image& in, const Projection& map, Filter::Kernel kernel, int32_t fill,
                const Image& out) {
   if (kernel == Filter::kNearest) return WarpRows<1>(in, map, fill, out);
   if (kernel == Filter::kBilinear) return WarpRows<2>(in, map, fill, out);
@@ -131,10 +140,10 @@ namespace seedfeed {
 
 HWY_EXPORT(WarpImage);
 
-Image Warp(const Image& in, const Affine& map, Filter::Kernel kernel, const uint8_t* fill,
-           Arena& arena) {
+Image Warp(const Image& in, const Projection& map, Size size, Filter::Kernel kernel,
+           const uint8_t* fill, Arena& arena) {
   if (in.stride * in.height > INT32_MAX) Fail<BadSample>("an image over 2 GiB cannot be warped");
-  const Image out = Image::Make(in.size(), in.channels, arena);
+  const Image out = Image::Make(size, in.channels, arena);
   int32_t packed = 0;
   std::memcpy(&packed, fill, sizeof packed);
   HWY_DYNAMIC_DISPATCH(WarpImage)(in, map, kernel, packed, out);

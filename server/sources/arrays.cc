@@ -1,14 +1,16 @@
-// The source Arrays: .npy files with equal numbers of rows, one file for each field. The files are
-// mapped and not read, because a row of an array in Fortran order is spread over the whole file.
+// The source Arrays: one array for each field, with equal numbers of rows. An array is an .npy
+// file, or a column in the index. The files are mapped and not read, because a row of an array in
+// Fortran order is spread over the whole file.
 #include <fmt/format.h>
 
-#include <set>
+#include <algorithm>
 
 #include "common/base/fail.h"
 #include "common/base/hash.h"
 #include "server/formats/npy.h"
-#include "server/sources/image_source.h"
+#include "server/sources/columns.h"
 #include "server/sources/kinds.h"
+#include "server/sources/sample_writer.h"
 #include "server/storage/patterns.h"
 
 namespace seedfeed {
@@ -63,49 +65,66 @@ class ArrayReader {
   OpenFiles& open_;
 };
 
-class LoadedImage : public LazyImage {
- public:
-  explicit LoadedImage(const Image& image) : image_(image) {}
-  Size size() const override { return image_.size(); }
-  Image Read(const Box& box) override { return image_.Crop(box); }
-
- private:
-  Image image_;
-};
+// Returns the stored fields as a pipeline takes them. Without a transform they are all plain
+// arrays.
+Fields ForPipeline(const proto::Source& spec, Fields fields) {
+  if (spec.transform().empty()) return fields;
+  const auto image = std::ranges::find(fields, "image", &proto::Field::name);
+  if (image == fields.end()) Fail("a transform needs an array named 'image'");
+  const std::vector<int64_t> shape(image->shape().begin(), image->shape().end());
+  const int64_t channels = shape.size() == 3 ? shape[2] : 1;
+  if (DType{image->dtype()} != DType::kUint8 || shape.size() < 2 || shape.size() > 3 ||
+      shape[0] < 0 || channels < 1 || channels > kMaxChannels) {
+    Fail(
+        "a transform needs 'image' to be uint8, and N×H×W or N×H×W×C with up to {} channels; a row "
+        "is {}",
+        kMaxChannels, DescribeType(*image));
+  }
+  *image = MakeField("image", DType::kUint8, {channels, shape[0], shape[1]}, proto::Field::IMAGE);
+  for (const proto::Field& mask : fields) {
+    if (mask.kind() != proto::Field::MASK) continue;
+    if (!std::ranges::equal(mask.shape(), std::span(shape).first(2)) ||
+        !IsStoredMaskType(DType{mask.dtype()})) {
+      Fail(
+          "each mask is {}, but must be {}x{} as its image is, and bool, uint8, uint16, int32, "
+          "int64 or float32",
+          DescribeType(mask), shape[0], shape[1]);
+    }
+  }
+  return fields;
+}
 
 class ArraySource : public Source {
  public:
-  ArraySource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index)
-      : files_(index.Next<ArrayFile>()), stored_(catalog.fields()), rows_(catalog.samples()) {
-    fields_ = catalog.fields();
-    for (size_t place = 0; place < stored_.fields().size(); ++place) {
-      const FieldSpec& field = stored_.fields()[place];
+  ArraySource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index,
+              Stacking stacking)
+      : stored_(catalog.fields()),
+        rows_(catalog.samples()),
+        writer_(spec, ForPipeline(spec, catalog.fields()), catalog.class_count(), Sizing::kFixed,
+                stacking) {
+    for (const proto::Field& field : catalog.fields()) {
+      if (field.kind() == proto::Field::IMAGE || field.kind() == proto::Field::BOX_MASKS)
+        FailDamagedIndex();
+      std::optional<StoredColumn>& column = columns_.emplace_back();
+      if (field.store() == proto::Field::COLUMN) column.emplace(index, rows_);
+    }
+    files_ = index.Next<ArrayFile>();
+    for (size_t place = 0; place < columns_.size(); ++place) {
       const ArrayFile& file = files_[place];
-      if (file.offset > file.version.bytes || rows_ == 0 ||
-          field.row_bytes > (file.version.bytes - file.offset) / rows_) {
+      const FieldSpec& field = stored_.fields()[place];
+      if (!columns_[place] && (field.ragged || file.offset > file.version.bytes || rows_ == 0 ||
+                               field.row_bytes > (file.version.bytes - file.offset) / rows_)) {
         FailDamagedIndex();
       }
-      if (field.name != "image" || spec.transform().empty()) continue;
-      const std::vector<int64_t>& shape = field.shape;
-      const int64_t channels = shape.size() == 3 ? shape[2] : 1;
-      if (field.dtype != DType::kUint8 || shape.size() < 2 || shape.size() > 3 || channels < 1 ||
-          channels > kMaxChannels) {
-        Fail("a transform needs {} to be uint8, and N×H×W or N×H×W×C with up to {} channels",
-             files_.Text(place), kMaxChannels);
-      }
-      CheckSize(shape[0], shape[1]);
-      size_ = {static_cast<int>(shape[0]), static_cast<int>(shape[1])};
-      pipeline_.emplace(spec.transform(), size_, static_cast<int>(channels), catalog.class_count());
-      fields_[static_cast<int>(image_ = place)] = ImageField(*pipeline_);
     }
+    fields_ = writer_.fields();
     if (fields_.empty()) FailDamagedIndex();
-    if (!spec.transform().empty() && !pipeline_) Fail("a transform needs an array named 'image'");
   }
 
-  const Pipeline* pipeline() const override { return pipeline_ ? &*pipeline_ : nullptr; }
+  const Pipeline* pipeline() const override { return writer_.pipeline(); }
 
   std::string Locate(uint64_t item) const override {
-    return fmt::format("row {} of {}", item, files_.Text(0));
+    return fmt::format("row {} of {}", item, columns_[0] ? "the arrays" : files_.Text(0));
   }
 
   std::unique_ptr<SourceReader> MakeReader(OpenFiles& files) const override {
@@ -115,7 +134,8 @@ class ArraySource : public Source {
  private:
   class Reader : public SourceReader {
    public:
-    Reader(const ArraySource& source, OpenFiles& files) : source_(source) {
+    Reader(const ArraySource& source, OpenFiles& files)
+        : source_(source), values_(source.columns_.size()) {
       for (const FieldSpec& field : source.stored_.fields()) {
         const size_t place = arrays_.size();
         arrays_.emplace_back(source.files_.Text(place), source.files_[place], field, source.rows_,
@@ -125,83 +145,161 @@ class ArraySource : public Source {
 
     void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
               Workspace& workspace) override {
-      const Pipeline* pipeline = source_.pipeline();
-      Image image;
-      if (pipeline != nullptr) {
-        image = Image::Make(source_.size_, pipeline->output().channels, workspace.arena);
-      }
+      const SampleWriter& writer = source_.writer_;
+      std::optional<OwnedImage> image;
+      std::optional<Mask> mask;
       for (size_t i = 0; i < arrays_.size(); ++i) {
-        arrays_[i].Copy(item,
-                        i == source_.image_ ? reinterpret_cast<std::byte*>(image.data) : out[i]);
+        const std::optional<StoredColumn>& column = source_.columns_[i];
+        const FieldSpec& field = source_.stored_.fields()[i];
+        if (column) values_[i] = column->Row(item);
+        if (!writer.InScene(i)) {
+          column ? writer.WriteValue(i, values_[i], out, workspace)
+                 : arrays_[i].Copy(item, out[writer.PlaceOf(i)]);
+        } else if (field.kind == proto::Field::MASK) {
+          mask = {Plane(i, item, workspace.arena), field.dtype};
+        } else if (field.name == "image") {
+          image.emplace(Plane(i, item, workspace.arena));
+        }
       }
       workspace.trace.Lap(kReadStage);
-      if (pipeline == nullptr) return;
-      LoadedImage loaded(image);
-      pipeline->Run(loaded, key, workspace.arena, workspace.trace, out[source_.image_]);
+      if (image) writer.WriteScene({*image, mask, values_}, key, out, workspace);
     }
 
     void WillNeed(uint64_t item, const Key& /*key*/, Workspace& /*workspace*/) override {
-      for (ArrayReader& array : arrays_) array.WillNeed(item);
+      for (size_t i = 0; i < arrays_.size(); ++i) {
+        if (!source_.columns_[i]) arrays_[i].WillNeed(item);
+      }
     }
 
    private:
+    // Copies one row of the image or the mask to the arena.
+    Image Plane(size_t place, uint64_t item, Arena& arena) {
+      const FieldSpec& field = source_.stored_.fields()[place];
+      const Size size{static_cast<int>(field.shape[0]), static_cast<int>(field.shape[1])};
+      const Image plane =
+          Image::Make(size, static_cast<int>(field.row_bytes / size.height / size.width), arena);
+      if (!source_.columns_[place]) {
+        arrays_[place].Copy(item, reinterpret_cast<std::byte*>(plane.data));
+      } else if (values_[place].size() == field.row_bytes) {
+        std::memcpy(plane.data, values_[place].data(), field.row_bytes);
+      } else {
+        FailDamagedIndex();
+      }
+      return plane;
+    }
+
     const ArraySource& source_;
     std::vector<ArrayReader> arrays_;
+    std::vector<std::string_view> values_;
   };
 
-  Table<ArrayFile> files_;
-  BatchLayout stored_;  // The fields as the files hold them, before any transform.
+  BatchLayout stored_;  // The fields as they are stored, before any transform.
   uint64_t rows_;
-  std::optional<Pipeline> pipeline_;
-  size_t image_ = SIZE_MAX;  // The place of the array that the pipeline takes, if there is one.
-  Size size_;
+  SampleWriter writer_;
+  // Each field has an entry in both of these. Its file's is blank if it has a column.
+  std::vector<std::optional<StoredColumn>> columns_;
+  Table<ArrayFile> files_;
+};
+
+class ArraysScan {
+ public:
+  ArraysScan(const proto::Source& source, Scanner& scanner)
+      : source_(source), arrays_(source.arrays().fields()), scanner_(scanner) {}
+
+  proto::Catalog Run() {
+    if (arrays_.empty()) Fail("Arrays needs at least one array");
+    summary_.files = arrays_.size();
+    std::vector<NewColumn> columns;
+    for (const proto::Arrays::Array& array : arrays_) {
+      if (array.has_values() && array.has_path())
+        Fail("'{}' has both a path and values", array.name());
+      if (array.has_values())
+        columns.push_back(NewColumn::Given(array.values(), array.name(), scanner_));
+    }
+    const bool has_image = std::ranges::count(arrays_, "image", &proto::Arrays::Array::name) > 0;
+    if (has_image) FindBoxes(columns);
+    auto column = columns.begin();
+    for (const proto::Arrays::Array& array : arrays_) {
+      if (!array.has_values()) {
+        Within(array.path(), [&] { AddFile(array); });
+        continue;
+      }
+      if (has_image && array.name() == "mask") column->field.set_kind(proto::Field::MASK);
+      Within(fmt::format("the array '{}'", array.name()), [&] { CountRows(column->rows()); });
+      AddColumn(*column, hash_, summary_, catalog_, scanner_);
+      files_.Add({}, "");
+      described_.push_back(fmt::format("{} {}", array.name(), DescribeType(column++->field)));
+    }
+    for (const std::string& name : source_.arrays().classes()) {
+      catalog_.add_classes(name);
+      hash_.Text(name);
+    }
+    catalog_.set_fingerprint(hash_.hex());
+    summary_.Write("Arrays", fmt::format("{}", fmt::join(described_, ", ")), catalog_);
+    scanner_.index.Add(std::move(files_));
+    return catalog_;
+  }
+
+ private:
+  void CountRows(uint64_t rows) {
+    if (rows == 0) Fail("it has no rows");
+    if (catalog_.has_samples() && rows != catalog_.samples()) {
+      Fail("it has {} rows, but {} has {}", rows,
+           arrays_[0].has_values() ? "'" + arrays_[0].name() + "'" : arrays_[0].path(),
+           catalog_.samples());
+    }
+    catalog_.set_samples(rows);
+  }
+
+  void AddFile(const proto::Arrays::Array& array) {
+    if (array.name().empty() ||
+        std::ranges::count(catalog_.fields(), array.name(), &proto::Field::name) > 0) {
+      Fail("it needs a name that no other array has");
+    }
+    const InputFile file(array.path().c_str());
+    scanner_.Saw(file.status());
+    const FileVersion version = FileVersion::Of(file, summary_.files);
+    const NpyHeader header = ParseNpy(file.Head(kMaxNpyHeader), file.size());
+    CountRows(header.shape.empty() ? 0 : header.shape[0]);
+    proto::Field& field = *catalog_.add_fields() =
+        MakeField(array.name(), header.dtype, {header.shape.begin() + 1, header.shape.end()});
+    field.set_store(proto::Field::FILE);
+    files_.Add({version, header.offset, header.big_endian, header.fortran_order}, array.path());
+    hash_.Text(array.name()).Text(FileName(array.path())).Text(NameOf(header.dtype));
+    for (const int64_t extent : header.shape) hash_.Number(extent);
+    summary_.names.Text(FileName(array.path()));
+    summary_.sizes.Number(file.size());
+    summary_.contents->Number(version.sample);
+    described_.push_back(fmt::format("{} {}[{}]", array.name(), NameOf(header.dtype),
+                                     fmt::join(header.shape, ", ")));
+    // Stored jobs rely on such a file's rows coming as they are, so the stream cannot move them.
+    if (!source_.transform().empty() && (array.name() == "mask" || array.name() == "boxes")) {
+      scanner_.warnings.push_back(fmt::format(
+          "{}: the transform does not move '{}' with the image, since it is a file; pass the array "
+          "itself, from numpy.load, or give the field another name",
+          array.path(), array.name()));
+    }
+  }
+
+  const proto::Source& source_;
+  const google::protobuf::RepeatedPtrField<proto::Arrays::Array>& arrays_;
+  Scanner& scanner_;
+  proto::Catalog catalog_;
+  Table<ArrayFile>::Builder files_;
+  Hash hash_;
+  Summarizer summary_;
+  std::vector<std::string> described_;
 };
 
 }  // namespace
 
 proto::Catalog ScanArrays(const proto::Source& spec, Scanner& scanner) {
-  const auto& arrays = spec.arrays().fields();
-  if (arrays.empty()) Fail("Arrays needs at least one array");
-  proto::Catalog catalog;
-  Table<ArrayFile>::Builder files;
-  std::set<std::string> names{""};
-  Hash hash;
-  Summarizer summary{.files = static_cast<uint64_t>(arrays.size())};
-  std::vector<std::string> described;
-  for (const proto::Arrays::Array& array : arrays) {
-    Within(array.path(), [&] {
-      if (!names.insert(array.name()).second) Fail("it needs a name that no other array has");
-      const InputFile file(array.path().c_str());
-      scanner.Saw(file.status());
-      const FileVersion version = FileVersion::Of(file, summary.files);
-      const NpyHeader header = ParseNpy(file.Head(kMaxNpyHeader), file.size());
-      if (header.shape.empty() || header.shape[0] == 0) Fail("it has no rows");
-      const uint64_t rows = header.shape[0];
-      if (catalog.has_samples() && rows != catalog.samples()) {
-        Fail("it has {} rows, but {} has {}", rows, arrays[0].path(), catalog.samples());
-      }
-      catalog.set_samples(rows);
-      *catalog.add_fields() =
-          MakeField(array.name(), header.dtype, {header.shape.begin() + 1, header.shape.end()});
-      files.Add({version, header.offset, header.big_endian, header.fortran_order}, array.path());
-      hash.Text(array.name()).Text(FileName(array.path())).Text(NameOf(header.dtype));
-      for (const int64_t extent : header.shape) hash.Number(extent);
-      summary.names.Text(FileName(array.path()));
-      summary.sizes.Number(file.size());
-      summary.contents->Number(version.sample);
-      described.push_back(fmt::format("{} {}[{}]", array.name(), NameOf(header.dtype),
-                                      fmt::join(header.shape, ", ")));
-    });
-  }
-  catalog.set_fingerprint(hash.hex());
-  summary.Write("Arrays", fmt::format("{}", fmt::join(described, ", ")), catalog);
-  scanner.index.Add(std::move(files));
-  return catalog;
+  return ArraysScan(spec, scanner).Run();
 }
 
 std::unique_ptr<Source> OpenArrays(const proto::Source& spec, const proto::Catalog& catalog,
-                                   IndexReader& index) {
-  return std::make_unique<ArraySource>(spec, catalog, index);
+                                   IndexReader& index, Stacking stacking) {
+  return std::make_unique<ArraySource>(spec, catalog, index, stacking);
 }
 
 }  // namespace seedfeed

@@ -1,19 +1,35 @@
 #include "server/sources/dataset.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "common/base/dtypes.h"
 #include "common/base/fail.h"
+#include "common/base/job.h"
 #include "server/ops/pipeline.h"
 
 namespace seedfeed {
+namespace {
+
+void RefusePythonSteps(const proto::Source& spec) {
+  if (!spec.python_steps().empty()) {
+    Fail("only a Python loader can run the steps {}", fmt::join(spec.python_steps(), ", "));
+  }
+  std::ranges::for_each(PartsOf(spec), RefusePythonSteps);
+}
+
+}  // namespace
 
 Dataset::Dataset(const proto::Open& open, std::span<const SharedFd> segments)
     : samples_(open.samples()) {
   if (segments.empty()) Fail("the job came without its index");
   for (const SharedFd& segment : segments) CheckConstant(*segment);
   IndexReader index(*segments[0]);
-  source_ = OpenSource(open.job().source(), open.catalog(), index);
+  RefusePythonSteps(open.job().source());
+  const bool one_row = open.job().batch_size() == 1 && open.reads_ragged();
+  source_ = OpenSource(open.job().source(), open.catalog(), index,
+                       one_row ? Stacking::kAloneIfVarying : Stacking::kStacked);
   const bool has_subset = segments.size() > (open.has_substitutes_hash() ? 2 : 1);
   if (has_subset) subset_ = Mapping(*segments[1], Mapping::kRead);
   const uint64_t listed = has_subset ? subset_.size() / sizeof(uint64_t) : open.catalog().samples();

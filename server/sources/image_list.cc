@@ -7,7 +7,9 @@
 #include "common/base/fail.h"
 #include "common/base/text.h"
 #include "server/formats/csv.h"
-#include "server/sources/image_source.h"
+#include "server/formats/path_template.h"
+#include "server/sources/column_parser.h"
+#include "server/sources/image_files.h"
 #include "server/sources/kinds.h"
 #include "server/sources/labels.h"
 
@@ -32,14 +34,24 @@ std::vector<size_t> ColumnsNamed(Cells header, const std::string& name) {
   return exact.empty() ? close : exact;
 }
 
-// Chooses the delimiter that makes `column` appear in the header or, if none does, the one that
-// gives the most columns.
-char DelimiterOf(std::string_view text, const std::string& column) {
+// A header that has `path` as a column's name is taken at its word, even if that has braces.
+PathTemplate TemplateOf(Cells header, const std::string& path) {
+  if (path.find('{') == path.npos || !ColumnsNamed(header, path).empty())
+    return PathTemplate::OfColumn(path);
+  PathTemplate parsed = PathTemplate::Parse(path);
+  if (parsed.names().empty()) Fail("the template '{}' names no column", path);
+  return parsed;
+}
+
+// Chooses the delimiter that makes the paths' column appear in the header or, if none does, the one
+// that gives the most columns.
+char DelimiterOf(std::string_view text, const std::string& path) {
   std::pair<size_t, char> best{0, ','};
   for (const char delimiter : {',', '\t', ';'}) {
     try {
       ReadCsv(text, delimiter, [&](Cells header, uint64_t /*line*/) {
-        const size_t merit = ColumnsNamed(header, column).empty() ? header.size() : SIZE_MAX;
+        const bool found = !ColumnsNamed(header, TemplateOf(header, path).names()[0]).empty();
+        const size_t merit = found ? SIZE_MAX : header.size();
         if (merit > best.first) best = {merit, delimiter};
         return false;
       });
@@ -50,7 +62,7 @@ char DelimiterOf(std::string_view text, const std::string& column) {
   return best.second;
 }
 
-size_t Column(Cells header, const char* argument, const std::string& name) {
+size_t FindColumn(Cells header, const char* argument, const std::string& name) {
   const std::vector<size_t> columns = ColumnsNamed(header, name);
   if (columns.size() > 1) Fail("the header has the column '{}' twice", name);
   if (columns.empty()) {
@@ -60,11 +72,28 @@ size_t Column(Cells header, const char* argument, const std::string& name) {
   return columns[0];
 }
 
-bool Padded(std::string_view cell) {
-  return std::ranges::any_of(
-      std::array{" ", "\t", "\n", "\r", "\u00A0"},
-      [cell](const char* space) { return cell.starts_with(space) || cell.ends_with(space); });
-}
+// Makes a path from each row's cells.
+class PathColumn {
+ public:
+  PathColumn(Cells header, const char* argument, const std::string& path)
+      : template_(TemplateOf(header, path)) {
+    for (const std::string& name : template_.names())
+      places_.push_back(FindColumn(header, argument, name));
+  }
+
+  // The path is empty if one of its cells is.
+  std::string In(Cells row) const {
+    std::vector<std::string_view> cells;
+    for (const size_t place : places_) {
+      if (cells.emplace_back(row[place]).empty()) return "";
+    }
+    return template_.Fill(cells);
+  }
+
+ private:
+  PathTemplate template_;
+  std::vector<size_t> places_;
+};
 
 class ManifestScan {
  public:
@@ -73,7 +102,8 @@ class ManifestScan {
         scanner_(scanner),
         root_(RootOf(spec_)),
         labels_(spec_.classes()),
-        first_(source) {}
+        images_(source, root_, /*masks=*/false, hash_, summary_, scanner),
+        masks_(source, root_, /*masks=*/true, hash_, summary_, scanner) {}
 
   proto::Catalog Run() {
     std::string text = DecodeText(InputFile(spec_.csv().c_str()).Head(UINT64_MAX));
@@ -84,28 +114,53 @@ class ManifestScan {
       return true;
     });
     if (files_.size() == 0) Fail("it lists no images");
-    if (!any_exists_) Fail("none of its files exists, such as {}; is root right?", missing_);
+    images_.CheckAnyExists();
     proto::Catalog catalog;
     const std::vector<int64_t> numbers = labels_.Finish(catalog, hash_);
+    std::vector<std::string> warnings;
     if (const std::optional<LabelDoubt> doubt = labels_.Doubt(numbers)) {
-      scanner_.warnings.push_back(
-          fmt::format("{}: line {}: {}", spec_.csv(), doubt->place, doubt->text));
+      warnings.push_back(fmt::format("line {}: {}", doubt->place, doubt->text));
     }
     for (uint64_t i = 0; label_ && i < files_.size(); ++i)
       files_[i].label = numbers[files_[i].label];
-    catalog.set_samples(files_.size());
-    catalog.set_fingerprint(hash_.hex());
-    first_.Describe(label_.has_value(), catalog);
+    std::vector<NewColumn> columns;
+    if (label_) columns.push_back(LabelColumn());
+    const auto name_row = [this](uint64_t row) { return fmt::format("line {}", lines_[row]); };
+    for (Wanted& wanted : wanted_) {
+      columns.push_back(wanted.mask ? masks_.TakeMasks()
+                                    : wanted.parser.Finish(name_row, warnings));
+    }
+    for (const std::string& warning : warnings) {
+      scanner_.warnings.push_back(fmt::format("{}: {}", spec_.csv(), warning));
+    }
+    DescribeSamples(files_.size(), images_.first(), std::move(columns), hash_, summary_, catalog,
+                    scanner_);
     FinishImageFiles("ImageList", root_, std::move(files_), summary_, catalog, scanner_);
     return catalog;
   }
 
  private:
+  // One entry of `columns`.
+  struct Wanted {
+    ColumnParser parser;
+    std::vector<size_t> places = {};
+    std::optional<PathColumn> mask = {};
+  };
+
   void ReadHeader(Cells header) {
     header_.assign(header.begin(), header.end());
-    path_ = Column(header, "path", spec_.path());
+    path_.emplace(header, "path", spec_.path());
+    for (const proto::Column& column : spec_.columns()) {
+      Wanted& wanted = wanted_.emplace_back(Wanted{ColumnParser(column)});
+      if (IsMaskColumn(column)) {
+        wanted.mask.emplace(header, "columns", column.from(0));
+        continue;
+      }
+      for (const std::string& name : column.from())
+        wanted.places.push_back(FindColumn(header, "columns", name));
+    }
     if (spec_.label().empty()) return;
-    label_ = Column(header, "label", spec_.label());
+    label_ = FindColumn(header, "label", spec_.label());
     summary_.labels.emplace();
   }
 
@@ -114,31 +169,20 @@ class ManifestScan {
     if (cells.size() != header_.size()) {
       Fail("it has {} cells, and the header has {}", cells.size(), header_.size());
     }
-    const std::string& path = cells[path_];
+    const std::string path = path_->In(cells);
+    const ImageVersion version = images_.Examine(path);
     const std::string_view label = label_ ? cells[*label_] : std::string_view();
-    if (path.empty()) Fail("the path is empty");
     if (label_ && label.empty()) Fail("the label is empty");
-    if (Padded(label)) Fail("the label '{}' starts or ends with a space", label);
-
-    // A missing file still gets an index, and fails when it is loaded.
-    const std::string full = path.starts_with('/') ? path : root_ + "/" + path;
-    struct stat status {};
-    if (stat(full.c_str(), &status) == 0) {
-      any_exists_ = true;
-      first_.Offer(full);
-    } else if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP) {
-      FailErrno("cannot examine {}", full);
-    } else if (Padded(path)) {
-      Fail("the path '{}' starts or ends with a space, and there is no such file", path);
-    } else if (missing_.empty()) {
-      missing_ = full;
-    }
-    files_.Add({label_ ? labels_.Add(label, line) : 0, ImageVersion(status)}, path);
-    summary_.names.Text(path);
-    summary_.sizes.Number(status.st_size);
+    if (IsPadded(label)) Fail("the label '{}' starts or ends with a space", label);
+    files_.Add({label_ ? labels_.Add(label, line) : 0, version}, path);
     if (label_) summary_.labels->Text(label);
-    hash_.Text(path).Number(status.st_size).Text(label);
-    scanner_.Saw(status);
+    hash_.Text(label);
+    if (!wanted_.empty()) lines_.push_back(line);
+    for (Wanted& wanted : wanted_) {
+      if (wanted.mask) masks_.AddMask(wanted.mask->In(cells));
+      for (const size_t place : wanted.places) wanted.parser.AddCell(cells[place]);
+      wanted.parser.EndRow();
+    }
     scanner_.found();
   }
 
@@ -146,15 +190,16 @@ class ManifestScan {
   Scanner& scanner_;
   std::string root_;
   std::vector<std::string> header_;
-  size_t path_ = 0;
+  std::optional<PathColumn> path_;
   std::optional<size_t> label_;
+  std::vector<Wanted> wanted_;
+  std::vector<uint64_t> lines_;
   Labels labels_;
-  FirstImage first_;
   ImageFiles::Builder files_;
   Hash hash_;
   Summarizer summary_;
-  bool any_exists_ = false;
-  std::string missing_;
+  ListedFiles images_;
+  ListedFiles masks_;
 };
 
 }  // namespace
@@ -164,8 +209,9 @@ proto::Catalog ScanImageList(const proto::Source& spec, Scanner& scanner) {
 }
 
 std::unique_ptr<Source> OpenImageList(const proto::Source& spec, const proto::Catalog& catalog,
-                                      IndexReader& index) {
-  return OpenImageFiles(spec, catalog, RootOf(spec.image_list()), index);
+                                      IndexReader& index, Stacking stacking) {
+  return std::make_unique<ImageFileSource>(spec, catalog, RootOf(spec.image_list()), index,
+                                           stacking);
 }
 
 }  // namespace seedfeed

@@ -1,80 +1,145 @@
 #include "server/sources/image_source.h"
 
+#include <algorithm>
+#include <climits>
+
 #include "common/base/fail.h"
 #include "common/base/job.h"
-#include "server/codecs/decoder.h"
-#include "server/sources/image_reader.h"
-#include "server/storage/lost_folder.h"
+#include "common/base/text.h"
 
 namespace seedfeed {
-namespace {
 
-Pipeline MakePipeline(const proto::Source& spec, const proto::Catalog& catalog) {
-  if (catalog.fields().empty() || catalog.fields(0).shape_size() != 3) FailDamagedIndex();
-  const auto& shape = catalog.fields(0).shape();
-  CheckSize(shape[1], shape[2]);
-  const Size first{static_cast<int>(shape[1]), static_cast<int>(shape[2])};
-  return {spec.transform(), first, 3, catalog.class_count()};
-}
-
-class ImageFileSource : public ImageSource {
+class ImageSource::Reader : public SourceReader {
  public:
-  ImageFileSource(const proto::Source& spec, const proto::Catalog& catalog, std::string root,
-                  IndexReader& index)
-      : ImageSource(spec, catalog), root_(std::move(root)), files_(index.Next<ImageFile>()) {}
-
-  std::string Locate(uint64_t item) const override {
-    std::string path;
-    WritePath(item, path);
-    return path;
+  Reader(const ImageSource& source, OpenFiles& files)
+      : source_(source), files_(files), values_(source.stored_.size()) {
+    path_.reserve(PATH_MAX);
   }
 
- private:
-  void WritePath(uint64_t item, std::string& path) const {
-    WriteImagePath(root_, files_.Text(item), path);
+  void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
+            Workspace& workspace) override {
+    const SampleWriter& writer = source_.writer_;
+    const bool mended = std::ranges::count(workspace.mended, key.index, &Sample::index) > 0;
+    std::optional<Mask> mask;
+    ReadColumns(item);
+    for (int i = 1; i < source_.stored_.size(); ++i) {
+      const proto::Field& field = source_.stored_[i];
+      if (field.store() == proto::Field::FILE) ReadPart(item, i, mended, mask, workspace);
+      if (!writer.InScene(i)) writer.WriteValue(i, values_[i], out, workspace);
+    }
+    StoredPart stored = source_.FindImage(item, path_, files_);
+    const auto use = [&](LazyImage& image) {
+      source_.CheckImageSize(item, image.size());
+      writer.WriteScene({image, mask, values_}, key, out, workspace);
+    };
+    loader_.Load(stored, source_.exif_, workspace, std::cref(use));
+    if (!mended) CheckVersion(stored);
   }
 
-  Stored Find(uint64_t item, std::string& path, OpenFiles& /*files*/) const override {
-    WritePath(item, path);
-    const ImageFile& row = files_[item];
-    try {
-      InputFile file(path.c_str());
-      const uint64_t bytes = file.size();
-      return {0, bytes, row.label, nullptr, std::move(file), &row.version};
-    } catch (const BadSample&) {
-      if (access(path.c_str(), F_OK) == 0) throw;
-      CheckFolderOf(item, row.version.existed(), files_.size(),
-                    std::bind_front(&ImageFileSource::WritePath, this));
-      throw;
+  void WillNeed(uint64_t item, const Key& key, Workspace& workspace) override {
+    ReadColumns(item);
+    const auto needed = [&](Size size) {
+      return source_.writer_.NeededBox(size, values_, key, workspace.arena);
+    };
+    loader_.WillNeed(source_.FindImage(item, path_, files_), source_.exif_, workspace,
+                     std::cref(needed));
+    for (int i = 1; i < source_.stored_.size(); ++i) {
+      if (source_.stored_[i].store() != proto::Field::FILE) continue;
+      const StoredPart part = source_.FindPart(item, source_.columns_[i], path_, files_);
+      part.file().WillNeed(part.offset, part.bytes);
     }
   }
 
-  std::string root_;
-  ImageFiles files_;
+ private:
+  // This follows the reading, so that a file which has been damaged since the scan is a bad sample.
+  static void CheckVersion(StoredPart& stored) {
+    if (!stored.version) return;
+    stored.own->Refresh();
+    stored.version->Check(stored.own->status());
+  }
+
+  void ReadColumns(uint64_t item) {
+    for (int i = 1; i < source_.stored_.size(); ++i) {
+      if (source_.stored_[i].store() == proto::Field::COLUMN)
+        values_[i] = source_.columns_[i].Row(item);
+      if (source_.stored_[i].store() != proto::Field::ROW) continue;
+      label_ = source_.LabelOf(item);
+      values_[i] = {reinterpret_cast<const char*>(&label_), sizeof label_};
+    }
+  }
+
+  // Reads a field that lies in a file, into `mask` or into values_.
+  void ReadPart(uint64_t item, int place, bool mended, std::optional<Mask>& mask,
+                Workspace& workspace) {
+    const proto::Field& field = source_.stored_[place];
+    path_.clear();
+    const auto explained = [&](const Error& error) {
+      return fmt::format("its '{}'{}: {}", field.name(), path_.empty() ? "" : " (" + path_ + ")",
+                         error.what());
+    };
+    try {
+      StoredPart part = source_.FindPart(item, source_.columns_[place], path_, files_);
+      if (field.kind() == proto::Field::MASK) {
+        mask = loader_.LoadMask(part, source_.exif_, workspace);
+      } else {
+        const Bytes bytes = part.file().Read(part.offset, part.bytes, workspace.arena);
+        values_[place] = {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+        if (field.kind() == proto::Field::TEXT)
+          values_[place] = AsUtf8(values_[place], workspace.arena);
+      }
+      if (!mended) CheckVersion(part);
+    } catch (const BadSample& error) {
+      throw BadSample(explained(error));
+    } catch (const StaleFile&) {
+      throw;
+    } catch (const Error& error) {
+      throw Error(explained(error));
+    }
+  }
+
+  static std::string_view AsUtf8(std::string_view stored, Arena& arena) {
+    try {
+      const std::string text = DecodeText(stored);
+      const std::span<char> kept = arena.Make<char>(text.size());
+      std::ranges::copy(text, kept.begin());
+      return {kept.data(), kept.size()};
+    } catch (const Error& error) {
+      throw BadSample(error.what());
+    }
+  }
+
+  const ImageSource& source_;
+  OpenFiles& files_;
+  ImageLoader loader_;
+  std::string path_;
+  int64_t label_ = 0;
+  std::vector<std::string_view> values_;  // The bytes of each stored field of the current sample.
 };
 
-}  // namespace
-
-proto::Field ImageField(const Pipeline& pipeline) {
-  const Output& output = pipeline.output();
-  std::vector<int64_t> shape{output.size.height, output.size.width};
-  shape.insert(output.channels_last ? shape.end() : shape.begin(), output.channels);
-  proto::Field field = MakeField("image", pipeline.row_dtype(), shape);
-  field.set_channels_last(output.channels_last);
-  return field;
-}
-
-ImageSource::ImageSource(const proto::Source& spec, const proto::Catalog& catalog)
-    : pipeline_(MakePipeline(spec, catalog)), exif_(UsesExif(spec)) {
-  fields_.Add(ImageField(pipeline_));
-  if (catalog.fields_size() > 1) fields_.Add(MakeField("label", DType::kInt64, {}));
+ImageSource::ImageSource(const proto::Source& spec, const proto::Catalog& catalog,
+                         IndexReader& index, Stacking stacking)
+    : stored_(catalog.fields()),
+      writer_(spec, stored_, catalog.class_count(), Sizing::kStored, stacking),
+      exif_(UsesExif(spec)) {
+  // Every image is decoded to RGB, and every mask comes from a file.
+  if (stored_.empty() || stored_[0].kind() != proto::Field::IMAGE || stored_[0].shape(0) != 3) {
+    FailDamagedIndex();
+  }
+  for (const proto::Field& field : stored_) {
+    const bool image = columns_.empty();
+    if (field.kind() == proto::Field::MASK && field.store() != proto::Field::FILE)
+      FailDamagedIndex();
+    const bool has_column = !image && field.store() != proto::Field::ROW;
+    columns_.push_back(has_column ? StoredColumn(index, catalog.samples()) : StoredColumn());
+  }
+  fields_ = writer_.fields();
 }
 
 std::unique_ptr<SourceReader> ImageSource::MakeReader(OpenFiles& files) const {
-  return std::make_unique<ImageReader>(*this, exif_, files);
+  return std::make_unique<Reader>(*this, files);
 }
 
-FirstImage::FirstImage(const proto::Source& spec) : exif_(UsesExif(spec)) {}
+FirstImage::FirstImage(const proto::Source& spec, bool mask) : exif_(UsesExif(spec)), mask_(mask) {}
 
 void FirstImage::Offer(const std::string& path, uint64_t offset, std::optional<uint64_t> bytes) {
   if (size_) return;
@@ -84,37 +149,35 @@ void FirstImage::Offer(const std::string& path, uint64_t offset, std::optional<u
     const InputFile file(path.c_str());
     decoder.Open(file.Read(offset, bytes.value_or(file.size()), arena), exif_, arena);
     size_ = decoder.size();
+    wide_ = mask_ && decoder.ReadValues().channels > 1;
   } catch (const Error&) {
     return;
   }
 }
 
-void FirstImage::Describe(bool labelled, proto::Catalog& catalog) const {
+proto::Field FirstImage::Describe() const {
   const Size size = size_.value_or(Size{1, 1});
-  *catalog.add_fields() = MakeField("image", DType::kUint8, {3, size.height, size.width});
-  if (labelled) *catalog.add_fields() = MakeField("label", DType::kInt64, {});
+  proto::Field field =
+      mask_ ? MakeField("mask", wide_ ? DType::kInt32 : DType::kUint8, {kVaries, kVaries},
+                        proto::Field::MASK)
+            : MakeField("image", DType::kUint8, {3, size.height, size.width}, proto::Field::IMAGE);
+  field.set_store(proto::Field::FILE);
+  return field;
 }
 
-void WriteImagePath(const std::string& root, std::string_view text, std::string& path) {
-  path = text;
-  if (!path.starts_with('/')) path.insert(0, "/").insert(0, root);
+NewColumn LabelColumn() {
+  NewColumn column{MakeField("label", DType::kInt64, {})};
+  column.field.set_store(proto::Field::ROW);
+  return column;
 }
 
-void FinishImageFiles(const char* kind, const std::string& root, ImageFiles::Builder files,
-                      Summarizer& summary, proto::Catalog& catalog, Scanner& scanner) {
-  summary.files = files.size();
-  summary.SampleImages(files.size(), [&](uint64_t item) {
-    Summarizer::Place place;
-    WriteImagePath(root, files.Text(item), place.path);
-    return place;
-  });
-  summary.Write(kind, "", catalog);
-  scanner.index.Add(std::move(files));
-}
-
-std::unique_ptr<Source> OpenImageFiles(const proto::Source& spec, const proto::Catalog& catalog,
-                                       std::string root, IndexReader& index) {
-  return std::make_unique<ImageFileSource>(spec, catalog, std::move(root), index);
+void DescribeSamples(uint64_t samples, const FirstImage& first, std::vector<NewColumn> columns,
+                     Hash hash, Summarizer& summary, proto::Catalog& catalog, Scanner& scanner) {
+  catalog.set_samples(samples);
+  *catalog.add_fields() = first.Describe();
+  FindBoxes(columns);
+  for (const NewColumn& column : columns) AddColumn(column, hash, summary, catalog, scanner);
+  catalog.set_fingerprint(hash.hex());
 }
 
 }  // namespace seedfeed

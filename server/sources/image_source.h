@@ -1,75 +1,67 @@
-// The code that ImageFolder, ImageList and TarShards share.
+// The code that all sources of encoded images share.
 #pragma once
 
-#include "server/ops/pipeline.h"
-#include "server/sources/source.h"
-#include "server/sources/summary.h"
+#include "server/sources/columns.h"
+#include "server/sources/image_loader.h"
+#include "server/sources/sample_writer.h"
 
 namespace seedfeed {
 
-// Describes the field that the pipeline's Run writes.
-proto::Field ImageField(const Pipeline& pipeline);
-
-// The base of the sources that store encoded images. A subclass only says where each image is.
+// The base of the sources that store encoded images. A subclass only says where each part is.
+//
+// The catalog's first field is the image. Each other field, unless it is stored in the image's row,
+// has a column in the index. These columns come first, before the subclass's own tables.
 class ImageSource : public Source {
  public:
-  // An encoded image within an open file.
-  struct Stored {
-    const InputFile& file() const { return own ? *own : *shard; }
-
-    uint64_t offset;
-    uint64_t bytes;
-    int64_t label;
-    const InputFile* shard = nullptr;
-    // These two are set instead if the image has a file to itself.
-    std::optional<InputFile> own = {};
-    const ImageVersion* version = nullptr;
-  };
-
-  const Pipeline* pipeline() const override { return &pipeline_; }
+  const Pipeline* pipeline() const override { return writer_.pipeline(); }
   std::unique_ptr<SourceReader> MakeReader(OpenFiles& files) const override;
 
-  // Opens the file of sample `item`. `path` is scratch space, so that this need not allocate.
-  virtual Stored Find(uint64_t item, std::string& path, OpenFiles& files) const = 0;
-
  protected:
-  ImageSource(const proto::Source& spec, const proto::Catalog& catalog);
+  ImageSource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index,
+              Stacking stacking);
 
  private:
-  Pipeline pipeline_;
+  class Reader;
+
+  // These two open a sample's image, and the part that the row of a column names. The result may
+  // refer to `path`, which is scratch space so that they need not allocate.
+  virtual StoredPart FindImage(uint64_t item, std::string& path, OpenFiles& files) const = 0;
+  virtual StoredPart FindPart(uint64_t item, const StoredColumn& column, std::string& path,
+                              OpenFiles& files) const = 0;
+  virtual int64_t LabelOf(uint64_t item) const = 0;
+  // Throws BadSample if the source knows that the sample's image should have another size.
+  virtual void CheckImageSize(uint64_t /*item*/, Size /*size*/) const {}
+
+  Fields stored_;
+  std::vector<StoredColumn> columns_;  // There is one for each stored field, though some are empty.
+  SampleWriter writer_;
   bool exif_;
 };
 
-// Finds the size of the first readable image during a scan. It becomes the batch's image size if no
-// op sets one.
+// Looks at the first readable image or mask during a scan.
 class FirstImage {
  public:
-  explicit FirstImage(const proto::Source& spec);
-  // Reads an image's header, unless an earlier image was readable. Without `bytes`, the image is
-  // the whole file.
+  explicit FirstImage(const proto::Source& spec, bool mask = false);
+  // Reads a file, unless an earlier one was readable. Without `bytes`, the image is the whole file.
   void Offer(const std::string& path, uint64_t offset = 0, std::optional<uint64_t> bytes = {});
-  // Adds the stored fields to the catalog. If no image was readable the size is 1×1, which does no
-  // harm, since every sample will fail when it is loaded.
-  void Describe(bool labelled, proto::Catalog& catalog) const;
+  // Returns the stored field. An image's size is the batch's if no op sets one, and a mask's type
+  // is the batch's too. If no file was readable, the field has a size and a type that do no harm,
+  // since every sample will fail when it is loaded.
+  proto::Field Describe() const;
 
  private:
   bool exif_;
+  bool mask_;
   std::optional<Size> size_;
+  bool wide_ = false;  // Whether a mask's values have over 8 bits.
 };
 
-// The index of a source that has one file for each image. A row's text is the path, either absolute
-// or relative to `root`.
-struct ImageFile {
-  int64_t label;
-  ImageVersion version;
-};
-using ImageFiles = Table<ImageFile>;
-// Sets `path` to the whole path of a row.
-void WriteImagePath(const std::string& root, std::string_view text, std::string& path);
-// Completes the summary, and adds the table to the index.
-void FinishImageFiles(const char* kind, const std::string& root, ImageFiles::Builder files,
-                      Summarizer& summary, proto::Catalog& catalog, Scanner& scanner);
-std::unique_ptr<Source> OpenImageFiles(const proto::Source& spec, const proto::Catalog& catalog,
-                                       std::string root, IndexReader& index);
+// Returns the column that stands for the labels in a source's rows.
+NewColumn LabelColumn();
+
+// Completes the catalog of a source of `samples` images, but for its summary, and adds its columns
+// to the index. `hash` is the fingerprint so far.
+void DescribeSamples(uint64_t samples, const FirstImage& first, std::vector<NewColumn> columns,
+                     Hash hash, Summarizer& summary, proto::Catalog& catalog, Scanner& scanner);
 
 }  // namespace seedfeed

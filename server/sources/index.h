@@ -6,7 +6,7 @@
 // The padding is 1 to 8 zero bytes, and ends the table on a multiple of 8.
 //
 // A client brings its index back to a restarted daemon, so a change here, or to any table's row,
-// raises kIndexVersion. The index of a Mix is those of its sources, end to end.
+// raises kIndexVersion. The index of a Mix or a Concat is those of its sources, end to end.
 #pragma once
 
 #include <cstdint>
@@ -19,9 +19,11 @@
 
 namespace seedfeed {
 
-inline constexpr uint32_t kIndexVersion = 2;
+inline constexpr uint32_t kIndexVersion = 3;
 
 [[noreturn]] void FailDamagedIndex();
+
+struct NoRow {};
 
 // A table of rows, each of which has a text such as a path. operator[] and Text throw if there is
 // no such row.
@@ -30,7 +32,7 @@ class Table {
  public:
   struct Entry {
     uint64_t text_end;
-    Row row;
+    [[no_unique_address]] Row row;
   };
 
   class Builder {
@@ -66,6 +68,7 @@ class Table {
     if (begin > end || end > text_.size()) FailDamagedIndex();
     return text_.substr(begin, end - begin);
   }
+  std::string_view all_text() const { return text_; }
 
  private:
   friend class IndexReader;
@@ -80,6 +83,10 @@ class IndexWriter {
   void Add(Builder table) {
     Append(table.size(), std::as_bytes(std::span(table.entries_)), table.text_);
   }
+  // Adds a Table<NoRow> from the ends of its texts, and those texts.
+  void Add(std::span<const uint64_t> ends, std::string_view text) {
+    Append(ends.size(), std::as_bytes(ends), text);
+  }
   SharedFd Finish() { return segment_.Finish(); }
 
  private:
@@ -91,6 +98,7 @@ class IndexWriter {
 class IndexReader {
  public:
   explicit IndexReader(const Fd& segment) : mapping_(segment, Mapping::kRead) {}
+  explicit IndexReader(Mapping mapping) : mapping_(std::move(mapping)) {}
 
   template <typename Row>
   Table<Row> Next() {

@@ -14,10 +14,17 @@ proto::Catalog ScanImageList(const proto::Source& spec, Scanner& scanner);
 proto::Catalog ScanTarShards(const proto::Source& spec, Scanner& scanner);
 proto::Catalog ScanArrays(const proto::Source& spec, Scanner& scanner);
 proto::Catalog ScanTokens(const proto::Source& spec, Scanner& scanner);
-proto::Catalog ScanMix(const proto::Source& spec, Scanner& scanner);
+proto::Catalog ScanImages(const proto::Source& spec, Scanner& scanner);
+proto::Catalog ScanCoco(const proto::Source& spec, Scanner& scanner);
+// A Mix and a Concat differ only in their order, so they share this and OpenJoin.
+proto::Catalog ScanJoin(const proto::Source& spec, Scanner& scanner);
 
 using Opener = std::unique_ptr<Source>(const proto::Source& spec, const proto::Catalog& catalog,
-                                       IndexReader& index);
-Opener OpenImageFolder, OpenImageList, OpenTarShards, OpenArrays, OpenTokens, OpenMix;
+                                       IndexReader& index, Stacking stacking);
+Opener OpenImageFolder, OpenImageList, OpenTarShards, OpenArrays, OpenTokens, OpenImages, OpenCoco,
+    OpenJoin;
+
+// Returns the samples of `whole` that a checked slice names.
+std::unique_ptr<Source> OpenSlice(const proto::Slice& slice, std::unique_ptr<Source> whole);
 
 }  // namespace seedfeed

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <unordered_set>
 #include <vector>
 
@@ -13,14 +12,10 @@ namespace {
 
 enum class Look { kInteger, kOddInteger, kFraction, kList, kJson, kMissing, kName };
 
+// The words "nan" and "inf" do not count as numbers here.
 template <typename Number>
-std::optional<Number> ParseNumber(std::string_view text) {
-  if (text.starts_with('+')) text.remove_prefix(1);
-  if (text.find_first_of("0123456789") == std::string_view::npos) return std::nullopt;
-  Number number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
+std::optional<Number> NumeralIn(std::string_view text) {
+  return text.find_first_of("0123456789") == text.npos ? std::nullopt : NumberIn<Number>(text);
 }
 
 // Returns whether the text is two or more items, each of which is a number or is itself a label.
@@ -31,17 +26,17 @@ bool IsList(std::string_view text, const std::unordered_set<std::string_view>& l
   int items = 0;
   for (size_t at = 0; (at = text.find_first_not_of(kSeparators, at)) != text.npos; ++items) {
     const std::string_view item = text.substr(at, text.find_first_of(kSeparators, at) - at);
-    if (!marked && !ParseNumber<double>(item) && !labels.contains(item)) return false;
+    if (!marked && !NumeralIn<double>(item) && !labels.contains(item)) return false;
     at += item.size();
   }
   return items > 1;
 }
 
 Look LookOf(std::string_view text, const std::unordered_set<std::string_view>& labels) {
-  if (const std::optional<int64_t> number = ParseNumber<int64_t>(text)) {
+  if (const std::optional<int64_t> number = NumeralIn<int64_t>(text)) {
     return std::to_string(*number) == text ? Look::kInteger : Look::kOddInteger;
   }
-  if (ParseNumber<double>(text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0))))
+  if (NumeralIn<double>(text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0))))
     return Look::kFraction;
   if (IsList(text, labels)) return Look::kList;
   if ((text.starts_with('{') && text.ends_with('}')) ||
@@ -73,7 +68,7 @@ std::optional<LabelDoubt> FindLabelDoubt(std::span<const SeenLabel> labels,
   std::optional<size_t> moved;  // The first integer that did not keep its value.
   bool all_kept = true;
   for (size_t i = 0; i < labels.size(); ++i) {
-    const std::optional<int64_t> value = ParseNumber<int64_t>(labels[i].text);
+    const std::optional<int64_t> value = NumeralIn<int64_t>(labels[i].text);
     all_kept = all_kept && value == numbers[i];
     if (value && value != numbers[i] && !moved) moved = i;
   }
@@ -108,7 +103,7 @@ std::optional<LabelDoubt> FindLabelDoubt(std::span<const SeenLabel> labels,
           "the label '{:.60}' {}, and all {} distinct labels are taken as class names and "
           "numbered in the order of their bytes, so '{:.60}' becomes {}; write every label "
           "as a plain integer, or give classes to choose the numbers, or read other targets "
-          "with a Python dataset",
+          "with columns=",
           label.text, Resemblance(*blamed), labels.size(), labels[shown].text, numbers[shown])};
 }
 

@@ -1,10 +1,11 @@
-// The source Mix, which joins several sources end to end. The weights are applied by the order
-// (common/stream/mix_order.h), not here.
+// The sources Mix and Concat, which join several sources end to end. A Mix's weights are applied by
+// the order (common/stream/mix_order.h), not here.
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "common/base/fail.h"
+#include "common/base/job.h"
 #include "common/stream/mix_catalog.h"
 #include "server/ops/pipeline.h"
 #include "server/sources/kinds.h"
@@ -12,36 +13,42 @@
 namespace seedfeed {
 namespace {
 
-std::string DescribeField(const proto::Field& field) {
-  return fmt::format("{}[{}]{}", NameOf(DType{field.dtype()}), fmt::join(field.shape(), ", "),
-                     field.channels_last() ? " with channels last" : "");
-}
-
 std::string_view BlendSpecOf(const Source& source) {
   return source.pipeline() != nullptr ? source.pipeline()->blend_spec() : std::string_view();
 }
 
+size_t ViewsOf(const Source& source) {
+  return source.pipeline() != nullptr && source.pipeline()->branches() ? source.pipeline()->views()
+                                                                       : 0;
+}
+
 class MixSource : public Source {
  public:
-  MixSource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index) {
-    CheckMix(spec);
-    if (catalog.parts_size() != spec.mix().sources_size()) FailDamagedIndex();
+  MixSource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index,
+            Stacking stacking)
+      : name_(NameOfJoin(spec)) {
+    CheckJoin(spec);
+    if (catalog.parts_size() != PartsOf(spec).size()) FailDamagedIndex();
     uint64_t first = 0;
     for (int i = 0; i < catalog.parts_size(); ++i) {
       proto::Catalog own = catalog.parts(i);
       own.set_class_count(catalog.class_count());
       Part& part = parts_.emplace_back();
       part.first = std::exchange(first, first + own.samples());
-      part.source = Within(fmt::format("source {} of the Mix", i + 1),
-                           [&] { return OpenSource(spec.mix().sources(i), own, index); });
+      part.source = Within(fmt::format("source {} of the {}", i + 1, name_),
+                           [&] { return OpenSource(PartsOf(spec)[i], own, index, stacking); });
       part.layout = BatchLayout(part.source->fields());
       part.places.assign(part.layout.fields().size(), SIZE_MAX);
       if (BlendSpecOf(*part.source) != BlendSpecOf(*parts_[0].source)) {
-        Fail("the sources of a Mix must all have the same MixUp and CutMix");
+        Fail("the sources of a {} must all have the same MixUp and CutMix", name_);
+      }
+      if (ViewsOf(*part.source) != ViewsOf(*parts_[0].source)) {
+        Fail("the sources of a {} must all have the same number of Views", name_);
       }
     }
     for (const proto::Field& field : parts_[0].source->fields()) AddIfCommon(field);
-    if (fields_.empty()) Fail("the sources of the Mix have no field in common");
+    if (fields_.empty()) Fail("the sources of the {} have no field in common", name_);
+    if (spec.has_concat()) RequireAllFields();
   }
 
   const Pipeline* pipeline() const override { return parts_[0].source->pipeline(); }
@@ -108,35 +115,47 @@ class MixSource : public Source {
                                        own.begin()));
       if (found.back() == own.size()) return;
     }
+    bool alone = true;
     for (size_t i = 0; i < parts_.size(); ++i) {
-      const std::string theirs = DescribeField(parts_[i].source->fields()[found[i]]);
-      if (theirs != DescribeField(field)) {
-        Fail("'{}' is {} in source 1 of the Mix, but {} in source {}", field.name(),
-             DescribeField(field), theirs, i + 1);
+      const std::string theirs = DescribeType(parts_[i].source->fields()[found[i]]);
+      if (theirs != DescribeType(field)) {
+        Fail("'{}' is {} in source 1 of the {}, but {} in source {}", field.name(),
+             DescribeType(field), name_, theirs, i + 1);
       }
+      alone = alone && parts_[i].source->fields()[found[i]].alone();
       parts_[i].places[found[i]] = fields_.size();
     }
     *fields_.Add() = field;
+    if (!alone) fields_.rbegin()->clear_alone();
   }
 
+  void RequireAllFields() const {
+    for (const Part& part : parts_) {
+      const auto lost = std::ranges::find(part.places, SIZE_MAX);
+      if (lost == part.places.end()) continue;
+      Fail("source {} of the {} has the field '{}', which another lacks", &part - parts_.data() + 1,
+           name_, part.layout.fields()[lost - part.places.begin()].name);
+    }
+  }
+
+  const char* name_;
   std::vector<Part> parts_;
 };
 
 }  // namespace
 
-proto::Catalog ScanMix(const proto::Source& spec, Scanner& scanner) {
-  CheckMix(spec);
-  proto::Catalog catalog;
-  for (const proto::Source& source : spec.mix().sources()) {
-    AddToMix(ScanSource(source, scanner), catalog);
-  }
-  FinishMix(spec.mix(), catalog);
-  return catalog;
+proto::Catalog ScanJoin(const proto::Source& spec, Scanner& scanner) {
+  CheckJoin(spec);
+  std::vector<proto::Catalog> parts;
+  for (const proto::Source& source : PartsOf(spec)) parts.push_back(ScanSource(source, scanner));
+  return JoinCatalogs(spec, std::move(parts));
 }
 
-std::unique_ptr<Source> OpenMix(const proto::Source& spec, const proto::Catalog& catalog,
-                                IndexReader& index) {
-  return std::make_unique<MixSource>(spec, catalog, index);
+std::unique_ptr<Source> OpenJoin(const proto::Source& spec, const proto::Catalog& catalog,
+                                 IndexReader& index, Stacking stacking) {
+  // The parts must agree on whether their images lie in the heap.
+  return std::make_unique<MixSource>(spec, catalog, index,
+                                     stacking == Stacking::kStacked ? stacking : Stacking::kAlone);
 }
 
 }  // namespace seedfeed

@@ -16,6 +16,7 @@
 #include "common/stream/order.h"
 #include "common/stream/random.h"
 #include "server/image/arena.h"
+#include "server/sources/heap.h"
 #include "server/sources/index.h"
 #include "server/storage/open_files.h"
 
@@ -32,7 +33,8 @@ struct Workspace {
   SeekCache* seek_cache = nullptr;  // Null outside a daemon.
   // The images of these samples are read even if they have changed since the scan.
   std::span<const Sample> mended = {};
-  Arena arena = {};  // Reset before each sample.
+  Heap* heap = nullptr;  // It must be set if the source has a ragged field.
+  Arena arena = {};      // Reset before each sample.
 };
 
 // Loads a source's samples in a worker. It holds whatever that takes: decoders, open files,
@@ -42,6 +44,7 @@ class SourceReader {
   virtual ~SourceReader() = default;
 
   // Writes the source's sample `item`. `out` has one destination for each of the source's fields.
+  // That of a ragged field is its RaggedRow.
   // Throws BadSample if the sample is at fault, and Error if the machine or the job is.
   virtual void Load(uint64_t item, const Key& key, std::span<std::byte* const> out,
                     Workspace& workspace) = 0;
@@ -51,23 +54,49 @@ class SourceReader {
   virtual void WillNeed(uint64_t item, const Key& key, Workspace& workspace) = 0;
 };
 
+// Resets the arena and loads a sample. If one of the reader's `files` has gone stale, it is opened
+// again.
+void LoadSample(SourceReader& reader, OpenFiles& files, uint64_t item, const Key& key,
+                std::span<std::byte* const> out, Workspace& workspace);
+
+// Says how a source delivers images that may differ in size, if it is not ragged.
+enum class Stacking {
+  kStacked,         // They must all come out at the first one's size.
+  kAloneIfVarying,  // The batch has one row, so an image may have any size.
+  kAlone,           // The same holds, and even an image of a fixed size lies in the heap.
+};
+
 // Describes a scanned source. It is immutable, and is built from the index without reading a file.
 class Source {
  public:
   virtual ~Source() = default;
 
   const Fields& fields() const { return fields_; }
-  // The pipeline that makes the field "image", or null if there is none.
+  // The pipeline that makes the images, or null if there is none.
   virtual const Pipeline* pipeline() const { return nullptr; }
 
   // Says where a user can find the sample, for messages.
   virtual std::string Locate(uint64_t item) const = 0;
+
+  // What a source of image files lists about a sample.
+  struct Listing {
+    std::string path;
+    int64_t label = 0;
+    std::string_view id = {};  // Only a Coco has this.
+  };
+  virtual Listing List(uint64_t /*item*/) const { return {}; }
 
   // The reader must not outlive this source, or `files`.
   virtual std::unique_ptr<SourceReader> MakeReader(OpenFiles& files) const = 0;
 
  protected:
   Fields fields_;
+};
+
+// The values of a column: all of its rows' bytes and, if rows may differ in size, where each ends.
+struct ColumnBytes {
+  std::string_view data;
+  std::span<const uint64_t> ends;
 };
 
 // The state of a scan in progress. Each kind of source adds its tables and files to it.
@@ -83,15 +112,19 @@ struct Scanner {
   uint64_t versions = 0;
   // These describe input that is accepted, but is probably not read as the user means it.
   std::vector<std::string> warnings = {};
+  // If the caller has the values that the source holds itself, they are here and not in its spec.
+  // The scan takes them from the front.
+  std::span<const ColumnBytes> given = {};
 };
 
 // Lists a source's samples, which may take minutes. It calls `progress` with the number found so
 // far.
-ScanResult Scan(const proto::Source& spec, const std::function<void(uint64_t)>& progress);
+ScanResult Scan(const proto::Source& spec, const std::function<void(uint64_t)>& progress,
+                std::span<const ColumnBytes> given = {});
 
 // Builds a source from the result of its scan. Throws if its transform is invalid.
 std::unique_ptr<Source> OpenSource(const proto::Source& spec, const proto::Catalog& catalog,
-                                   IndexReader& index);
+                                   IndexReader& index, Stacking stacking);
 
 // Returns a short description for the status, such as "image_folder photos/train".
 std::string DescribeSource(const proto::Source& spec);

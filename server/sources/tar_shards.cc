@@ -1,5 +1,6 @@
 // The source TarShards, which reads WebDataset shards.
 #include <algorithm>
+#include <deque>
 
 #include "common/base/fail.h"
 #include "common/base/text.h"
@@ -7,6 +8,7 @@
 #include "server/sources/image_source.h"
 #include "server/sources/kinds.h"
 #include "server/sources/labels.h"
+#include "server/sources/shard_column.h"
 #include "server/storage/patterns.h"
 
 namespace seedfeed {
@@ -33,8 +35,9 @@ std::string ReadLabel(const InputFile& file, const TarMember& member, Arena& are
 
 class TarSource : public ImageSource {
  public:
-  TarSource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index)
-      : ImageSource(spec, catalog),
+  TarSource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index,
+            Stacking stacking)
+      : ImageSource(spec, catalog, index, stacking),
         shards_(index.Next<FileVersion>()),
         images_(index.Next<ShardedImage>()) {}
 
@@ -42,11 +45,30 @@ class TarSource : public ImageSource {
     return fmt::format("{} in {}", images_.Text(item), shards_.Text(images_[item].shard));
   }
 
+  Listing List(uint64_t item) const override {
+    return {fmt::format("{}/{}", shards_.Text(images_[item].shard), images_.Text(item)),
+            LabelOf(item)};
+  }
+
  private:
-  Stored Find(uint64_t item, std::string& /*path*/, OpenFiles& files) const override {
-    const ShardedImage& image = images_[item];
-    return {image.offset, image.bytes, image.label,
-            &files.Open(shards_.Text(image.shard), shards_[image.shard])};
+  StoredPart FindImage(uint64_t item, std::string& /*path*/, OpenFiles& files) const override {
+    return {images_[item].offset, images_[item].bytes, &OpenShard(item, files)};
+  }
+
+  StoredPart FindPart(uint64_t item, const StoredColumn& column, std::string& /*path*/,
+                      OpenFiles& files) const override {
+    MemberPlace place{};
+    const std::string_view row = column.Row(item);
+    if (row.size() != sizeof place) FailDamagedIndex();
+    std::memcpy(&place, row.data(), sizeof place);
+    if (place.offset == MemberPlace::kMissing) Fail<BadSample>("it is missing from the shard");
+    return {place.offset, place.bytes, &OpenShard(item, files)};
+  }
+
+  int64_t LabelOf(uint64_t item) const override { return images_[item].label; }
+
+  const InputFile& OpenShard(uint64_t item, OpenFiles& files) const {
+    return files.Open(shards_.Text(images_[item].shard), shards_[images_[item].shard]);
   }
 
   Shards shards_;
@@ -66,6 +88,8 @@ proto::Catalog ScanTarShards(const proto::Source& source, Scanner& scanner) {
   Arena arena;
   Summarizer summary;
   if (labelled) summary.labels.emplace();
+  std::deque<ShardColumn> wanted;
+  for (const proto::Column& column : spec.columns()) wanted.emplace_back(source, column);
   const std::vector<std::string> paths = FindFiles(spec.paths(), spec.root(), scanner.warnings);
   std::string warning;  // Only the first is given, since the shards are likely to be alike.
   for (const std::string& path : paths) {
@@ -95,6 +119,7 @@ proto::Catalog ScanTarShards(const proto::Source& source, Scanner& scanner) {
         summary.names.Text(image.name);
         summary.sizes.Number(image.bytes);
         if (labelled) summary.labels->Text(label);
+        for (ShardColumn& column : wanted) column.Add(sample, file, path, hash);
         first.Offer(path, image.offset, image.bytes);
         scanner.found();
       }
@@ -105,15 +130,18 @@ proto::Catalog ScanTarShards(const proto::Source& source, Scanner& scanner) {
   if (images.size() == 0) Fail("the shards {} hold no samples", spec.paths(0));
   proto::Catalog catalog;
   const std::vector<int64_t> numbers = labels.Finish(catalog, hash);
+  const auto name_row = [&](uint64_t row) {
+    return fmt::format("{}: beside {}", paths[images[row].shard], images.Text(row));
+  };
   if (const std::optional<LabelDoubt> doubt = labels.Doubt(numbers)) {
-    scanner.warnings.push_back(fmt::format("{}: beside {}: {}", paths[images[doubt->place].shard],
-                                           images.Text(doubt->place), doubt->text));
+    scanner.warnings.push_back(fmt::format("{}: {}", name_row(doubt->place), doubt->text));
   }
   for (uint64_t i = 0; labelled && i < images.size(); ++i)
     images[i].label = numbers[images[i].label];
-  catalog.set_samples(images.size());
-  catalog.set_fingerprint(hash.hex());
-  first.Describe(labelled, catalog);
+  std::vector<NewColumn> columns;
+  if (labelled) columns.push_back(LabelColumn());
+  for (ShardColumn& column : wanted) columns.push_back(column.Finish(name_row, scanner.warnings));
+  DescribeSamples(images.size(), first, std::move(columns), hash, summary, catalog, scanner);
   summary.files = paths.size();
   summary.SampleImages(images.size(), [&](uint64_t item) {
     return Summarizer::Place{paths[images[item].shard], images[item].offset, images[item].bytes};
@@ -125,8 +153,8 @@ proto::Catalog ScanTarShards(const proto::Source& source, Scanner& scanner) {
 }
 
 std::unique_ptr<Source> OpenTarShards(const proto::Source& spec, const proto::Catalog& catalog,
-                                      IndexReader& index) {
-  return std::make_unique<TarSource>(spec, catalog, index);
+                                      IndexReader& index, Stacking stacking) {
+  return std::make_unique<TarSource>(spec, catalog, index, stacking);
 }
 
 }  // namespace seedfeed

@@ -105,6 +105,7 @@ class TokenSource : public Source {
         stride_(StrideOf(spec.tokens())),
         files_(index.Next<TokenFile>()) {
     if (!spec.transform().empty()) Fail("Tokens takes no transform");
+    if (spec.has_ragged()) Fail("Tokens cannot be ragged");
     fields_.Add(MakeField("tokens", DType::kInt64, {static_cast<int64_t>(length_)}));
   }
 
@@ -254,7 +255,7 @@ proto::Catalog ScanTokens(const proto::Source& source, Scanner& scanner) {
 }
 
 std::unique_ptr<Source> OpenTokens(const proto::Source& spec, const proto::Catalog& /*catalog*/,
-                                   IndexReader& index) {
+                                   IndexReader& index, Stacking /*stacking*/) {
   return std::make_unique<TokenSource>(spec, index);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <string_view>
 #include <unordered_map>
@@ -48,8 +49,8 @@ class OpenFiles {
   bool Check(Entries::iterator entry);
   void Close(Entries::iterator entry);
 
-  static inline thread_local size_t jobs = 0;
-  static inline thread_local size_t open_in_all = 0;
+  static inline std::atomic<size_t> jobs = 0;
+  static inline std::atomic<size_t> open_in_all = 0;
 
   Entries entries_;  // Those of the most recent task come first.
   std::unordered_map<const FileVersion*, Entries::iterator> places_;

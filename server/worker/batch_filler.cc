@@ -33,28 +33,12 @@ void BatchFiller::WillNeed(const Key& key, Workspace& workspace) {
   }
 }
 
-void BatchFiller::Read(uint64_t index, const Key& key, std::span<std::byte* const> fields,
-                       Workspace& workspace) {
-  constexpr int kStaleTries = 3;
-  for (int tries = 1;; ++tries) {
-    try {
-      workspace.arena.Reset();
-      if (workspace.trace.notes != nullptr) workspace.trace.notes->clear();
-      return reader_->Load(dataset_.Item(index), key, fields, workspace);
-    } catch (const StaleFile&) {
-      files_.CheckUsed();
-      files_.CloseAll();
-      if (tries == kStaleTries) throw;
-    }
-  }
-}
-
 uint64_t BatchFiller::Load(const Key& key, std::span<std::byte* const> fields,
                            Workspace& workspace) {
   std::string first_fault;
   const auto try_load = [&](uint64_t index) {
     try {
-      Read(index, key, fields, workspace);
+      LoadSample(*reader_, files_, dataset_.Item(index), key, fields, workspace);
       return true;
     } catch (const BadSample& error) {
       if (index == key.index)

@@ -61,9 +61,6 @@ class BatchFiller {
     int64_t label;
   };
 
-  // Writes one sample. If a file has gone stale, it is opened again.
-  void Read(uint64_t index, const Key& key, std::span<std::byte* const> fields,
-            Workspace& workspace);
   // Writes the sample that `key` names, or its substitute, and returns the index of that sample.
   uint64_t Load(const Key& key, std::span<std::byte* const> fields, Workspace& workspace);
   // Points out_ at each field of one row.

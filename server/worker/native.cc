@@ -8,6 +8,7 @@
 #include "server/cache/image_cache.h"
 #include "server/cache/seek_cache.h"
 #include "server/worker/batch_filler.h"
+#include "server/worker/slot_heap.h"
 
 namespace seedfeed {
 namespace {
@@ -55,15 +56,22 @@ class NativeWorker : BatchFiller::Observer {
   void Working(uint32_t row) override { link_.Working(row); }
   void RecordRow(uint32_t row, uint64_t index) override { link_.RecordRow(filling_, row, index); }
 
-  // Makes the task's rows, and returns the size of the whole batch in bytes.
+  // Makes the task's rows, and returns how much of the slot the batch needs for them.
   uint64_t Do(const WorkerLink::Task& task) {
     const TaskRecord& record = task.record;
     BatchFiller& filler = FillerOf(*task.job);
-    const uint64_t bytes = filler.dataset().layout().Bytes(record.batch_rows);
+    const BatchLayout& layout = filler.dataset().layout();
+    const uint64_t bytes = layout.Bytes(record.batch_rows);
     std::byte* slot = link_.Slot(bytes).data();
     // A shared batch is made in the batch cache and copied to the client's slot. The other way
     // round would be unsafe, since a client may write to its slot at any time.
     filling_ = record.sharing == Sharing::kAlone ? slot : link_.BatchCacheSlot(bytes).data();
+    std::optional<SlotHeap> heap;
+    if (layout.has_heap()) {
+      heap.emplace(layout.HeapOffset(record.batch_rows), task.job->slot_bytes,
+                   [this](uint64_t size) { return link_.Slot(size); });
+    }
+    workspace_.heap = heap ? &*heap : nullptr;
     link_.trace().Lap(kHandOverStage);
     const uint64_t epoch = record.epoch + (record.further == Further::kOfNextEpoch ? 1 : 0);
     for (const Sample& sample : task.to_read_ahead) {
@@ -76,11 +84,11 @@ class NativeWorker : BatchFiller::Observer {
                    record.first, record.before},
                   filling_, workspace_, *this);
     }
-    if (filling_ != slot) CopyRows(record, filler.dataset().layout(), filling_, slot);
+    if (filling_ != slot) CopyRows(record, layout, filling_, slot);
     rusage usage{};
     getrusage(RUSAGE_THREAD, &usage);
     link_.trace().stats.blocks_read = usage.ru_inblock - std::exchange(blocks_, usage.ru_inblock);
-    return bytes;
+    return heap ? heap->end() : bytes;
   }
 
   WorkerLink link_;

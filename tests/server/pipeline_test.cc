@@ -1,5 +1,6 @@
 #include "server/ops/pipeline.h"
 
+#include <fmt/format.h>
 #include <hwy/targets.h>
 
 #include <random>
@@ -10,6 +11,7 @@
 #include "tests/support/errors.h"
 #include "tests/support/flatten.h"
 #include "tests/support/images.h"
+#include "tests/support/pipelines.h"
 
 namespace seedfeed {
 namespace {
@@ -41,19 +43,20 @@ class Painted : public LazyImage {
 Pipeline MakePipeline(const std::string& ops, Size size, int channels = 3) {
   proto::Source source;
   FromJson(R"({"transform": [)" + ops + "]}", "test", source);
-  return {source.transform(), size, channels};
+  return {source.transform(), {.size = size, .channels = channels}};
 }
 
 std::vector<std::byte> RunPipeline(const std::string& ops, const testing::Pixels& pixels,
                                    uint64_t index = 0, Box* asked = nullptr) {
   const Pipeline pipeline = MakePipeline(ops, {pixels.height, pixels.width}, pixels.channels);
-  const Output& output = pipeline.output();
-  std::vector<std::byte> out(SizeOf(output.dtype) * output.channels * output.size.height *
-                             output.size.width);
   Arena arena;
   Painted lazy_image(pixels, arena);
   Trace trace;
-  pipeline.Run(lazy_image, {.index = index}, arena, trace, out.data());
+  std::vector<std::byte> out;
+  for (const auto& view :
+       testing::RunViews(pipeline, {lazy_image, arena, trace}, {.index = index})) {
+    out.insert(out.end(), view.begin(), view.end());
+  }
   if (asked != nullptr) *asked = lazy_image.asked;
   return out;
 }
@@ -83,8 +86,16 @@ std::string RandomColourOps(std::mt19937& random) {
       {{"color_jitter": {{"brightness": [0.5], "contrast": [0.5], "saturation": [0.9], "hue": [0.5]}}}},
       {{"random_apply": {{"transforms": [{{"gaussian_blur": {{"kernel_size": [5, 3]}}}}]}}}},
       {{"rand_augment": {{"num_ops": 3, "interpolation": "{0}"}}}}, {{"random_grayscale": {{}}}},
-      {{"trivial_augment_wide": {{"interpolation": "{0}", "fill": [7]}}}})",
+      {{"trivial_augment_wide": {{"interpolation": "{0}", "fill": [7]}}}},
+      {{"random_rotation": {{"degrees": [170], "interpolation": "{0}", "expand": true}}}},
+      {{"random_affine": {{"degrees": [9], "shear": [20], "interpolation": "{0}"}}}},
+      {{"random_perspective": {{"distortion_scale": 1, "interpolation": "{0}"}}}})",
                      filter);
+}
+
+std::string ViewsOf(const std::vector<std::string>& views) {
+  return fmt::format(R"({{"views": {{"views": [{{"transforms": [{}]}}]}}}})",
+                     fmt::join(views, R"(]}, {"transforms": [)"));
 }
 
 TEST(Pipeline, EveryOpInTheProtoFileIsRegistered) {
@@ -128,12 +139,15 @@ TEST(Pipeline, NeededBoxIsTheBoxThatRunReads) {
   std::mt19937 random(4);
   Arena arena;
   for (uint64_t index = 0; index < 300; ++index) {
-    const std::string ops = RandomOps(random) + (index % 2 == 0 ? RandomColourOps(random) : "");
+    std::string ops = RandomOps(random) + (index % 2 == 0 ? RandomColourOps(random) : "");
+    if (index % 3 == 0)
+      ops = (index % 9 == 0 ? RandomOps(random) + ", " : "") + ViewsOf({ops, RandomOps(random)});
     Box asked;
     RunPipeline(ops, testing::Pattern(50, 60, 0), index, &asked);
     arena.Reset();
-    const auto needed = MakePipeline(ops, {50, 60}).NeededBox({50, 60}, {.index = index}, arena);
-    EXPECT_TRUE(needed.value_or(Box()) == asked) << ops;
+    const auto needed =
+        MakePipeline(ops, {50, 60}).NeededBox({50, 60}, {}, {.index = index}, arena);
+    EXPECT_TRUE(needed == asked) << ops;
   }
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "seedfeed/dtype.h"
@@ -15,14 +16,28 @@
 #pragma GCC visibility push(default)
 namespace seedfeed {
 
-// One array of a batch, such as "image" or "label". It is a view, valid as long as its batch.
+// One field of a batch, such as "image" or "label". It is a view, valid as long as its batch.
+//
+// Most fields are stacked: their rows lie one after another as one array. A ragged field's rows
+// differ in size, as boxes and texts do, and are read one at a time:
+//
+//   std::span<const float> boxes = batch["boxes"].row(0).as<const float>();
+//   std::string_view caption = batch["text"].row(0).text();
 class Field {
  public:
   const std::string& name() const { return name_; }
   DType dtype() const { return dtype_; }
   // The shape in C order, with the rows first. Images are N×3×H×W, or N×H×W×3 after channels_last.
+  // A ragged field has -1 for each extent that varies.
   std::span<const std::int64_t> shape() const { return shape_; }
-  std::span<std::byte> bytes() const { return bytes_; }
+  bool ragged() const { return !cells_.empty(); }
+  // Returns one row as a field of its own, whose shape lacks the first extent.
+  Field row(std::size_t row) const;
+
+  // These three throw if the field is ragged.
+  std::span<std::byte> bytes() const;
+  // Returns the bytes of a row of text, which are UTF-8.
+  std::string_view text() const;
 
   // Returns the field's elements. Throws unless T is their type. For a type that C++ lacks, such as
   // float16, use bytes().
@@ -35,7 +50,7 @@ class Field {
                        : std::is_signed_v<Element>         ? "int"
                                                            : "uint";
     Require(kind, 8 * sizeof(T));
-    return {reinterpret_cast<T*>(bytes_.data()), bytes_.size() / sizeof(T)};
+    return {reinterpret_cast<T*>(bytes().data()), bytes_.size() / sizeof(T)};
   }
 
  private:
@@ -46,6 +61,8 @@ class Field {
   DType dtype_{};
   std::vector<std::int64_t> shape_;
   std::span<std::byte> bytes_;
+  // For a ragged field, this has each row's shape and bytes.
+  std::vector<std::pair<std::vector<std::int64_t>, std::span<std::byte>>> cells_;
 };
 
 // A batch is valid and writable for as long as it lives, even past its loader, and may be destroyed
@@ -61,7 +78,7 @@ class Batch {
   std::size_t size() const { return indices_.size(); }
 
   std::span<const Field> fields() const { return fields_; }
-  // Throws if there is no such field.
+  // Throws if there is no such field. With Views, the images are "image.0", "image.1" and so on.
   const Field& operator[](std::string_view name) const;
 
   std::uint64_t epoch() const { return epoch_; }

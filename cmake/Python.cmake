@@ -4,7 +4,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS client/python/binding/*.cc)
 nanobind_add_module(_core NB_DOMAIN seedfeed NOMINSIZE ${binding_sources})
-target_link_libraries(_core PRIVATE seedfeed_client_cpp)
+# Python workers run native steps in their own process, so the module has the sources too.
+target_link_libraries(_core PRIVATE seedfeed_client_cpp seedfeed_server_sources)
 seedfeed_expose(_core client/python)
 
 # Other packages load their own Protobuf and Boost, so the module exports only its entry point.

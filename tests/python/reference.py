@@ -93,7 +93,10 @@ def substitutes(key, n):
 
 
 def resized_crop_box(key, height, width, scale=(0.08, 1.0), ratio=(3 / 4, 4 / 3)):
-    draws = Draws(*key, 16)
+    return crop_box(Draws(*key, 16), height, width, scale, ratio)
+
+
+def crop_box(draws, height, width, scale, ratio):
     for _ in range(10):
         area = height * width * draws.uniform(*scale)
         aspect = exp(draws.uniform(log(ratio[0]), log(ratio[1])))

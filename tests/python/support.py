@@ -58,6 +58,38 @@ def rows_of(batch):
     ]
 
 
+def row_digests(batch, rows):
+    """A digest for each row of a batch whose fields may be ragged, or have views."""
+
+    def cell(value):
+        array = np.asarray(value)
+        return f"{array.dtype}{array.shape}".encode() + array.tobytes()
+
+    def column(field, views):
+        return [b"".join(map(cell, it)) for it in zip(*(field if views else [field]), strict=True)]
+
+    # A list is a field's views if the image's is, and its first entry has a value for each row.
+    views = isinstance(getattr(batch, "image", None), list) and (
+        isinstance(batch.image[0], list) or batch.image[0].ndim == 4
+    )
+    moved = ("image", "mask", "masks", "boxes", *["label"] * ("boxes" in batch._fields))
+    columns = [column(it, views and name in moved) for name, it in batch._asdict().items()]
+    assert {*map(len, columns)} == {rows}
+    return [hashlib.sha1(b"".join(row)).hexdigest()[:16] for row in zip(*columns, strict=True)]
+
+
+def pull_records(loader, epochs=1):
+    """Does what `pull` does, for native batches with any fields."""
+    rows = []
+    while loader.epoch < epochs:
+        for batch in loader:
+            valid = loader.batch_info.valid
+            rows += [
+                it for it, keep in zip(row_digests(batch, len(valid)), valid, strict=True) if keep
+            ]
+    return rows
+
+
 def pull(loader, epochs=1):
     """The valid rows from where the loader stands until `epochs` are done."""
     rows = []
@@ -72,6 +104,15 @@ def whole(source, **options):
     """All of a source as one NumPy batch."""
     with sf.DataLoader(source, len(source), num_workers=1, output="numpy", **options) as loader:
         return loader.get_batch(0, 0)
+
+
+def python_reasons(source):
+    """Says why a source's steps run in Python. It is empty if they are all native."""
+    try:
+        sf.native(source)
+    except sf.Error as error:
+        return str(error)
+    return ""
 
 
 def same_distribution(a, b):

@@ -1,6 +1,7 @@
-"""Whatever composition of torchvision's transforms is accepted gives what torchvision gives."""
+"""A composition of torchvision's transforms gives what torchvision gives, wherever its steps run."""
 
 import random
+import re
 from collections import Counter
 
 import numpy as np
@@ -13,7 +14,7 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms._presets import ImageClassification
 
 import seedfeed as sf
-from support import noise, save, whole
+from support import noise, python_reasons, save, whole
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
@@ -85,7 +86,7 @@ def ties(monkeypatch):
     return found
 
 
-def test_every_accepted_composition_matches_torchvision(tmp_path, ties):
+def test_every_composition_matches_torchvision(tmp_path, ties):
     save(PICTURE, tmp_path / "a" / "0.png")
     source = sf.ImageFolder(tmp_path)
     loader, outcomes = sf.DataLoader(source, None, num_workers=1), Counter()
@@ -98,17 +99,17 @@ def test_every_accepted_composition_matches_torchvision(tmp_path, ties):
             theirs = v1.Compose(ops)(PICTURE)
         except Exception:  # torchvision gives this no meaning.
             continue
-        try:
-            source.transform = ops
-            ours = loader.get_batch(0, 0).image
-        except sf.Error:
-            outcomes["refused"] += 1
-            continue
+        source.transform = ops
+        in_python = bool(python_reasons(source))
+        ours = source[0].image if in_python else loader.get_batch(0, 0).image
+        if in_python:
+            assert isinstance(ours, Image.Image) == isinstance(theirs, Image.Image), (seed, ops)
+            ours = v1.PILToTensor()(ours) if isinstance(theirs, Image.Image) else ours
         if isinstance(theirs, Image.Image):  # A batch cannot hold one, so Seedfeed converts it.
             theirs = v1.PILToTensor()(theirs)
             if ours.is_floating_point():
                 continue
-        outcomes["compared"] += 1
+        outcomes["in Python" if in_python else "native"] += 1
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), (seed, ops)
         if ties:
             continue
@@ -117,7 +118,7 @@ def test_every_accepted_composition_matches_torchvision(tmp_path, ties):
         rounding = theirs.abs().max() / 100 if "16" in repr([vars(op) for op in ops]) else 1e-4
         allowed = (sum(tolerances) * level + rounding) * (2 if "std" in repr(ops) else 1)
         assert (ours - theirs).abs().max() <= allowed, (seed, ops)
-    assert outcomes["compared"] > outcomes["refused"] > 500
+    assert outcomes["native"] > outcomes["in Python"] > 500
 
 
 class Inverting(nn.Sequential):
@@ -150,16 +151,21 @@ def hooked(op):
         (v2.RandomApply([hooked(v2.RandomVerticalFlip(1))]), "of its own"),
         (Twice([v2.Pad(1)]), "of its own"),
         (OwnFlip(), "of its own"),
-        ({sf.CenterCrop(4), sf.Pad(1)}, "no order"),
         ([v2.ToImage(), v2.Resize(8, Image.NEAREST)], "nearest-exact"),
         ([v2.ToImage(), sf.RandomApply([v2.Resize(8, 0)])], "nearest-exact"),
         ([v2.ToDtype(torch.float32), v2.ToTensor()], "ToDtype.* passes over"),
         ([v2.ToImage(), v2.ToTensor()], "ToTensor.* passes over"),
     ],
 )
-def test_what_would_differ_is_refused(photos, transform, cause):
-    with pytest.raises(sf.Error, match=cause):
-        sf.ImageFolder(photos, transform)
+def test_what_would_differ_natively_runs_in_python(photos, transform, cause):
+    source = sf.ImageFolder(photos, transform)
+    assert re.search(cause, python_reasons(source))
+    assert sf.DataLoader(source, num_workers=0).stats()["steps"]["python"]
+
+
+def test_a_set_is_refused(photos):
+    with pytest.raises(sf.Error, match="no order"):
+        sf.ImageFolder(photos, {sf.CenterCrop(4), sf.Pad(1)})
 
 
 def test_a_plain_subclass_of_sequential_and_a_harmless_order_still_run(photos):

@@ -6,17 +6,28 @@ from graphlib import TopologicalSorter
 from support import REPOSITORY
 
 ROOT = REPOSITORY / "client" / "python"
-BASE = {"_core", "_errors", "_torch", "_daemon"}
+BASE = {"_core", "_errors", "_torch", "_daemon", "_fields"}
 # Each part may import from itself, from BASE and from the parts listed for it.
 MAY_IMPORT = {
     **{name: set() for name in BASE},
     "ops": set(),
     "_scanning": set(),
-    "sources": {"_scanning", "ops"},
+    "_steps": {"_worker", "ops"},
+    "sources": {"_scanning", "_steps", "_worker", "ops"},
+    "_native": {"ops", "sources"},
     "_worker": set(),
     "_orders": {"_worker"},
     "_engines": {"_worker"},
-    "_loader": {"_engines", "_orders", "_scanning", "_worker", "sources"},
+    "_loader": {
+        "_engines",
+        "_native",
+        "_orders",
+        "_scanning",
+        "_steps",
+        "_worker",
+        "ops",
+        "sources",
+    },
     "_audit": {"_engines", "_loader", "_worker", "sources"},
     "_patch": {"_loader"},
     "integrations": {"_loader", "_orders"},

@@ -161,8 +161,15 @@ def test_an_assigned_transform_holds_from_the_next_epoch(photos, source, wrap):
     assert rows + [row for it in batches for row in rows_of(it)] == epoch(AUGMENT, 0)
     assert pull(loader, 2) == epoch([*AUGMENT, sf.CenterCrop(8)], 1)
     assert twin.transform == AUGMENT
+    source.transform = [*AUGMENT, lambda image: image.crop((4, 4, 12, 12))]
+    assert pull(loader, 3) == epoch([*AUGMENT, sf.CenterCrop(8)], 2)
+    source.transform = [*AUGMENT, lambda image: image.crop((6, 6, 10, 10))]
+    assert pull(loader, 4) == epoch([*AUGMENT, sf.CenterCrop(4)], 3)
+    source.transform = AUGMENT
+    assert pull(loader, 5) == epoch(AUGMENT, 4)
+    assert not loader.stats()["steps"]["python"]
     with pytest.raises(sf.Error, match="cannot run"):
-        source.transform = lambda image: image
+        source.transform = sf.CenterCrop
 
 
 def test_a_transform_may_be_assigned_after_a_restore(photos, source):

@@ -13,7 +13,7 @@ from torchvision.transforms import InterpolationMode, v2
 import reference
 import seedfeed as sf
 from seedfeed import _core
-from support import noise, pull, same_distribution, save, whole
+from support import noise, pull, python_reasons, same_distribution, save, whole
 
 NORM = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 PICTURE = np.asarray(Image.fromarray(noise(9, 12) // 2 + 30).resize((75, 53), Image.BICUBIC))
@@ -37,7 +37,9 @@ def error(ours, theirs):
     return np.abs(ours.astype(int) - np.asarray(theirs))
 
 
-@pytest.mark.parametrize("picture", [noise(37, 53), noise(37, 53)[..., 0]], ids=["rgb", "grey"])
+@pytest.mark.parametrize(
+    "picture", [noise(37, 53), noise(37, 53)[..., 0] // 2 + 9], ids=["rgb", "grey"]
+)
 @pytest.mark.parametrize(
     ("name", "arguments", "levels"),
     [
@@ -53,6 +55,16 @@ def error(ours, theirs):
         ("GaussianBlur", {"kernel_size": 23, "sigma": 2.0}, 1),
         ("GaussianBlur", {"kernel_size": (3, 9), "sigma": 1.3}, 1),
         ("GaussianBlur", {"kernel_size": 5, "sigma": 0.1}, 1),
+        ("Identity", {}, 0),
+        ("RGB", {}, 0),
+        ("Grayscale", {}, 0),
+        ("Grayscale", {"num_output_channels": 3}, 0),
+        *[("RandomSolarize", {"threshold": it, "p": 1}, 0) for it in (0, 99.5, 128, 256)],
+        *[("RandomPosterize", {"bits": it, "p": 1}, 0) for it in (1, 5, 8)],
+        *[("RandomAdjustSharpness", {"sharpness_factor": it, "p": 1}, 1) for it in (0, 2.5)],
+        ("RandomInvert", {"p": 1}, 0),
+        ("RandomEqualize", {"p": 1}, 0),
+        ("RandomAutocontrast", {"p": 1}, 1),
     ],
 )
 def test_an_op_matches_torchvision_with_pillow(run, picture, name, arguments, levels):
@@ -102,6 +114,77 @@ def test_each_change_of_the_automatic_augments_matches_torchvision(run, name, mo
         assert (error(ours, expected) > 1).mean() <= ties, (change, amount)
         seen.add(change)
     assert len(seen) == 14
+
+
+@pytest.mark.parametrize("policy", v2.AutoAugmentPolicy)
+def test_each_pair_of_auto_augment_matches_torchvision(run, policy):
+    theirs, seen = v2.AutoAugment(policy, InterpolationMode.BILINEAR, (9, 99, 199)), set()
+    for index, ours in enumerate(whole(run(theirs, [PICTURE] * 250), seed=0).image):
+        draws, expected, made = reference.Draws(0, 0, index, 0, 48), Image.fromarray(PICTURE), []
+        seen.add(pair := draws.below(25))
+        for change, chance, drawn_bin in theirs._policies[pair]:
+            acts, negative = draws.unit() < chance, draws.unit() < 0.5
+            magnitudes, signed = theirs._AUGMENTATION_SPACE[change]
+            amount = 0.0 if drawn_bin is None else float(magnitudes(10, 53, 75)[drawn_bin])
+            amount = -amount if negative and signed else amount - 1e-6 * (change == "Solarize")
+            if acts:
+                made.append(change)
+                expected = theirs._apply_image_or_video_transform(
+                    expected, change, amount, theirs.interpolation, theirs._fill
+                )
+        # A second change may stretch the first one's error of a level, or take it past a threshold.
+        levels, share = (1, 0.02) if len(made) < 2 else (8, 0.04)
+        assert (error(ours, expected) > levels).mean() <= share, made
+    assert len(seen) == 25
+
+
+def test_photometric_distortion_matches_torchvision_with_the_same_draws(run):
+    theirs = v2.RandomPhotometricDistort(hue=(0, 0))
+    for index, ours in enumerate(whole(run(theirs, [PICTURE] * 60), seed=0).image):
+        draws, drawn, order = reference.Draws(0, 0, index, 0, 55), {}, [0, 1, 2]
+        for name in ("brightness", "contrast", "saturation", "hue"):
+            acts = draws.unit() < 0.5
+            drawn[f"{name}_factor"] = (
+                (draws.uniform(*getattr(theirs, name)) or None) if acts else None
+            )
+        drawn["contrast_before"] = draws.unit() < 0.5
+        for i in (3, 2) if draws.unit() < 0.5 else ():
+            j = draws.below(i)
+            order[i - 1], order[j] = order[j], order[i - 1]
+        expected = theirs.transform(
+            Image.fromarray(PICTURE), {**drawn, "channel_permutation": order}
+        )
+        assert error(ours, expected).max() == 0
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        v2.RandomSolarize(99, 0.3),
+        v2.RandomPosterize(2, 0.7),
+        v2.RandomInvert(0.2),
+        v2.RandomEqualize(0.4),
+        v2.RandomAutocontrast(0.6),
+        v2.RandomAdjustSharpness(9, 0.3),
+        v2.RandomPhotometricDistort(hue=(-0.2, 0.3)),
+        v2.AutoAugment(),
+        v2.RandomOrder([v2.RandomInvert(1), v2.RandomPosterize(1, 1), v2.RandomSolarize(99, 1)]),
+    ],
+    ids=lambda it: type(it).__name__,
+)
+def test_colours_are_distributed_as_torchvisions(run, theirs):
+    small = np.uint8(PICTURE[:12, :16] * (1, 0.7, 0.4))
+    assert not python_reasons(source := run(theirs, [small] * 1500))
+    torch.manual_seed(0)
+    expected = np.stack([theirs(Image.fromarray(small)) for _ in range(1500)]).transpose(0, 3, 1, 2)
+    # With some noise added, rounding cannot move a value that many images share.
+    jitter = np.random.default_rng(0).uniform(0, 8, (2, 1500, 3))
+    for measure in (np.mean, np.std):
+        a, b = (
+            np.stack([measure(it, (2, 3)) for it in (whole(source, seed=0).image, expected)])
+            + jitter
+        )
+        assert all(same_distribution(a[:, c], b[:, c]) for c in range(3))
 
 
 def test_erased_boxes_are_distributed_as_torchvisions(run):
@@ -233,8 +316,8 @@ def test_antialias_means_what_it_does_at_that_place_in_a_compose(run, before, an
     theirs = v2.Compose([*before, v2.RandomApply([v2.Resize((8, 8), antialias=antialias)], 1)])
     ours = whole(run(theirs, [noise(37, 53)])).image[0]
     assert error(ours, theirs(Image.fromarray(noise(37, 53)))).max() <= 1
-    with pytest.raises(sf.Error, match="nearest-exact"):
-        run([v2.ToImage(), v2.Resize(8, InterpolationMode.NEAREST)])
+    assert not python_reasons(run(theirs))
+    assert "nearest-exact" in python_reasons(run([v2.ToImage(), v2.Resize(8, 0)]))
 
 
 def test_a_pretrained_models_transforms_are_taken(run):
@@ -243,22 +326,29 @@ def test_a_pretrained_models_transforms_are_taken(run):
     np.testing.assert_allclose(whole(run(theirs)).image[0], expected, atol=1.01 / 255 / 0.224)
 
 
-def test_the_first_op_that_cannot_run_is_named(tmp_path):
+def test_every_op_that_cannot_run_natively_is_named(tmp_path):
     class Mine(v2.Resize):
         pass
 
     save(PICTURE, tmp_path / "a" / "0.png")
-    for op, name in [(v2.RandomRotation(5), "RandomRotation"), (Mine(3), "Mine"), (abs, "abs")]:
-        with pytest.raises(sf.Error, match=f"cannot run .*{name}"):
-            sf.ImageFolder(tmp_path, v2.Compose([v2.Resize(8), op, v2.ElasticTransform()]))
+    steps = [v2.Resize(8), Mine(3), v2.RandomApply([abs, v2.Pad(-1)]), v2.Pad(1)]
+    steps += [v2.Resize(4, InterpolationMode.LANCZOS), v2.ToTensor(), v2.CenterCrop(2)]
+    reasons = python_reasons(sf.ImageFolder(tmp_path, v2.Compose(steps))).splitlines()[1:]
+    expected = ["Mine", "function abs", "Pad(padding=-1", "'lanczos'", "8-bit pixels"]
+    assert [it in reason for it, reason in zip(expected, reasons, strict=True)] == [True] * 5
+    with pytest.raises(sf.Error, match=r"(?s)Pad'>: it is a class.*'flip': it cannot be called"):
+        sf.ImageFolder(tmp_path, [v2.Pad, abs, "flip"])
     with pytest.raises(sf.Error, match="NumPy lacks"):
         whole(sf.ImageFolder(tmp_path, sf.ToDtype(torch.bfloat16)))
 
 
 def test_every_op_has_an_exported_class_with_torchvisions_defaults():
-    assert sorted(getattr(sf, name)._kind for name in sf.ops.__all__) == sorted(_core.op_messages())
-    for name in set(sf.ops.__all__) - {"ChannelsLast"}:
+    kinds = [it for it in _core.op_messages() if not it.startswith("timm_")]
+    assert sorted(getattr(sf, name)._kind for name in sf.ops.__all__) == sorted(kinds)
+    for name in set(sf.ops.__all__) - {"ChannelsLast", "Views"}:
         theirs = inspect.signature(getattr(v2, name).__init__).parameters
-        for ours in inspect.signature(getattr(sf, name)).parameters.values():
-            expected = theirs[ours.name].default
-            assert ours.default == getattr(expected, "value", expected), (name, ours.name)
+        ours = inspect.signature(getattr(sf, name)).parameters
+        assert [*ours] == [*theirs][1 : 1 + len(ours)], name
+        for it in ours.values():
+            expected = theirs[it.name].default
+            assert it.default == getattr(expected, "value", expected), (name, it.name)

@@ -177,7 +177,7 @@ def test_rarer_bitmaps_match_pillow(tmp_path, kind):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("0.gif", "GIF"), ("0.tiff", "TIFF"), ("0.webp", "truncated"), ("0.bmp", "truncated")],
+    [("0.tiff", "TIFF"), *((f"0.{it}", "truncated") for it in ("gif", "ppm", "webp", "bmp"))],
 )
 def test_what_cannot_be_decoded_is_named(tmp_path, name, cause):
     path = tmp_path / "a" / name

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -36,8 +37,10 @@ SharedFd DuplicateOutput(int fd) {
 }
 
 OpenRequest PythonRequest(const proto::Job& job, uint64_t samples, uint32_t workers,
-                          uint64_t workers_id) {
-  OpenRequest request = MakeOpenRequest(job, samples);
+                          uint64_t workers_id, const KeptScan* scan, bool could_be_native) {
+  OpenRequest request = MakeOpenRequest(job, samples, MixSizesOf(job, scan));
+  request.open.mutable_python()->set_wants_caches(true);
+  request.open.mutable_python()->set_could_be_native(could_be_native);
   request.open.mutable_python()->set_workers(workers);
   request.open.set_workers_id(workers_id);
   return request;
@@ -73,12 +76,7 @@ class PyDaemonClient {
       layout = client_->layout();
     });
     layout_ = layout;
-    nb::list fields;
-    for (const FieldSpec& field : layout.fields()) {
-      fields.append(
-          nb::make_tuple(field.name, NameOf(field.dtype), field.shape, field.channels_last));
-    }
-    return fields;
+    return AsList(layout);
   }
 
   void OpenSnapshot(OpenRequest request, int requests_fd) {
@@ -251,9 +249,20 @@ class PyDaemonClient {
 
 }  // namespace
 
+nb::list AsList(const BatchLayout& layout) {
+  nb::list fields;
+  for (const FieldSpec& field : layout.fields()) {
+    fields.append(nb::make_tuple(field.name, NameOf(field.dtype), nb::tuple(nb::cast(field.shape)),
+                                 field.channels_last, proto::Field::Kind_Name(field.kind),
+                                 field.view, field.alone));
+  }
+  return fields;
+}
+
 void BindDaemonClient(nb::module_& module) {
   nb::class_<OpenRequest>(module, "OpenRequest")
-      .def_static("of_python", PythonRequest)
+      .def_static("of_python", PythonRequest, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+                  nb::arg().none(), nb::arg())
       .def_static("of_source",
                   [](const proto::Job& job, const KeptScan& scan) {
                     return MakeOpenRequest(job, scan.Whole());

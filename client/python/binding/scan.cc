@@ -1,12 +1,58 @@
 #include "client/python/binding/scan.h"
 
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "client/cpp/open_request.h"
 #include "client/python/binding/binding.h"
+#include "client/python/binding/gil.h"
 #include "common/stream/mix_catalog.h"
+#include "server/sources/source.h"
 
 namespace seedfeed {
+namespace {
+
+template <typename T>
+using Flat = nanobind::ndarray<const T, nanobind::ndim<1>, nanobind::c_contig>;
+using GivenColumns = std::vector<std::pair<Flat<uint8_t>, Flat<uint64_t>>>;
+
+// Scans a source in this process, so that the values which it holds are copied only once.
+KeptScan ScanHere(const proto::Job& job, const GivenColumns& columns) {
+  std::vector<ColumnBytes> given;
+  for (const auto& [data, ends] : columns) {
+    given.push_back(
+        {{reinterpret_cast<const char*>(data.data()), data.size()}, {ends.data(), ends.size()}});
+  }
+  const auto progress = [](uint64_t found) {
+    if (found % 256 == 0) RunSignalHandlers();
+  };
+  ScanResult scan;
+  WithoutGil([&] { scan = Scan(job.source(), progress, given); });
+  return KeptScan(std::move(scan));
+}
+
+nanobind::tuple DumpScan(const KeptScan& scan) {
+  const std::string catalog = scan.catalog().SerializeAsString();
+  const nanobind::capsule owner(new Mapping(scan.index()),
+                                [](void* it) noexcept { delete static_cast<Mapping*>(it); });
+  const size_t size = scan.index().size();
+  return nanobind::make_tuple(
+      nanobind::bytes(catalog.data(), catalog.size()),
+      nanobind::ndarray<nanobind::numpy, const uint8_t>(scan.index().data(), 1, &size, owner));
+}
+
+KeptScan LoadScan(const nanobind::bytes& catalog, const Flat<uint8_t>& index) {
+  ScanResult scan;
+  if (!scan.catalog.ParseFromArray(catalog.c_str(), static_cast<int>(catalog.size())))
+    FailDamagedIndex();
+  const auto bytes = std::as_bytes(std::span(index.data(), index.size()));
+  scan.index = MakeConstantSegment("seedfeed-index", {&bytes, 1});
+  return KeptScan(std::move(scan));
+}
+
+}  // namespace
 
 KeptScan::KeptScan(ScanResult scan)
     : catalog_(std::move(scan.catalog)), index_(*scan.index, Mapping::kRead) {
@@ -15,16 +61,25 @@ KeptScan::KeptScan(ScanResult scan)
 }
 
 KeptScan KeptScan::Join(const proto::Job& job, const std::vector<const KeptScan*>& parts) {
-  CheckMix(job.source());
-  proto::Catalog catalog;
+  std::vector<proto::Catalog> catalogs;
   ConstantSegmentWriter index("seedfeed-index");
   for (const KeptScan* part : parts) {
-    AddToMix(part->catalog_, catalog);
+    catalogs.push_back(part->catalog_);
     index.Append({part->index_.data(), part->index_.size()});
   }
-  FinishMix(job.source().mix(), catalog);
+  proto::Catalog catalog = JoinCatalogs(job.source(), std::move(catalogs));
   catalog.clear_warnings();  // Each source gave its own when it was made.
   return KeptScan({std::move(catalog), index.Finish()});
+}
+
+KeptScan KeptScan::Sliced(const proto::Job& job) const {
+  KeptScan sliced = *this;
+  sliced.catalog_ = SliceCatalog(job.source().slice(), catalog_);
+  return sliced;
+}
+
+std::vector<uint64_t> MixSizesOf(const proto::Job& job, const KeptScan* scan) {
+  return scan != nullptr ? MixSizes(job, scan->catalog()) : std::vector<uint64_t>();
 }
 
 ScanResult KeptScan::Whole() const {
@@ -36,7 +91,16 @@ ScanResult KeptScan::Whole() const {
 void BindScan(nanobind::module_& module) {
   nanobind::class_<KeptScan>(module, "ScanResult")
       .def_static("join", KeptScan::Join)
+      .def_static("here", ScanHere)
+      .def_static("load", LoadScan)
+      .def("dump", DumpScan)
+      .def("sliced", &KeptScan::Sliced)
       .def_prop_ro("samples", [](const KeptScan& scan) { return scan.catalog().samples(); })
+      .def_prop_ro("has_labels",
+                   [](const KeptScan& scan) {
+                     return std::ranges::count(scan.catalog().fields(), proto::Field::ROW,
+                                               &proto::Field::store) > 0;
+                   })
       .def_prop_ro("fingerprint", [](const KeptScan& scan) { return scan.catalog().fingerprint(); })
       .def_prop_ro("warnings",
                    [](const KeptScan& scan) {

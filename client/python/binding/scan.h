@@ -12,10 +12,14 @@ namespace seedfeed {
 class KeptScan {
  public:
   explicit KeptScan(ScanResult scan);
-  // Builds the scan of the Mix that `job` has from those of its sources.
+  // Builds the scan of the Mix or the Concat that `job` has from those of its sources.
   static KeptScan Join(const proto::Job& job, const std::vector<const KeptScan*>& parts);
 
+  // Returns the scan of the slice that `job` has. It shares this scan's index.
+  KeptScan Sliced(const proto::Job& job) const;
+
   const proto::Catalog& catalog() const { return catalog_; }
+  const Mapping& index() const { return index_; }
   ScanResult Whole() const;
 
  private:
@@ -23,5 +27,8 @@ class KeptScan {
   Mapping index_;
   SharedFd large_index_;
 };
+
+// Does what MixSizes does. `scan` is null for a Python dataset.
+std::vector<uint64_t> MixSizesOf(const proto::Job& job, const KeptScan* scan);
 
 }  // namespace seedfeed

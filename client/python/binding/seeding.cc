@@ -38,7 +38,7 @@ struct TorchTwister {
 
 // Fills the state with SplitMix64's outputs. Each output gives two words, the low half first.
 template <typename T>
-void Fill(std::array<T, kWords>& state, uint64_t word) {
+void FillState(std::array<T, kWords>& state, uint64_t word) {
   for (size_t i = 0; i < kWords; i += 2) {
     const uint64_t pair = Scramble(word += 0x9E3779B97F4A7C15);
     state[i] = static_cast<uint32_t>(pair);
@@ -62,22 +62,23 @@ void BindSeeding(nb::module_& module) {
   });
   module.def("fill_python", [](nb::handle generator, uint64_t word) {
     auto& twister = *reinterpret_cast<PythonTwister*>(generator.ptr());
-    Fill(twister.state, word);
+    FillState(twister.state, word);
     twister.position = kWords;
   });
   module.def("fill_numpy", [](uintptr_t address, uint64_t word) {
     auto& twister = At<NumpyTwister>(address);
-    Fill(twister.state, word);
+    FillState(twister.state, word);
     twister.position = kWords;
   });
   module.def("fill_torch", [](uintptr_t address, uint64_t word) {
     auto& twister = At<TorchTwister>(address);
     twister.seed = word >> 1;
-    Fill(twister.state, word);
+    FillState(twister.state, word);
   });
   module.attr("SAMPLE_KIND") = +kPythonSampleKind;
   module.attr("BATCH_KIND") = +kPythonBatchKind;
   module.attr("SAMPLER_KIND") = +kPythonSamplerKind;
+  module.attr("CALL_KIND") = +kPythonCallKind;
   module.attr("SETUP_KIND") = +kPythonSetupKind;
 }
 

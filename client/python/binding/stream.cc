@@ -27,6 +27,15 @@ using namespace nb::literals;
 template <typename T>
 using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig>;
 
+// Copies the values that a source holds itself. The two may have different transforms.
+void CopyValues(const proto::Source& from, proto::Source& to) {
+  if (from.has_images()) *to.mutable_images() = from.images();
+  if (from.has_arrays()) *to.mutable_arrays() = from.arrays();
+  const std::vector<proto::Source*> parts = MutablePartsOf(to);
+  for (int i = 0; i < std::min<int>(PartsOf(from).size(), std::ssize(parts)); ++i)
+    CopyValues(PartsOf(from)[i], *parts[i]);
+}
+
 void BindJob(nb::module_& module) {
   nb::class_<proto::Job>(module, "Job")
       .def(
@@ -49,7 +58,8 @@ void BindJob(nb::module_& module) {
              job.MergeFrom(ParseJob(json, {}));
              return job;
            })
-      .def("json", [](proto::Job job, uint64_t seed) {
+      .def("json", [](proto::Job job, uint64_t seed, const proto::Job& with_values) {
+        CopyValues(with_values.source(), *job.mutable_source());
         job.set_seed(seed);
         constexpr int kMostLines = 100'000;  // Indentation would double the size of a long list.
         const std::string json =
@@ -120,8 +130,12 @@ void BindSubstitutes(nb::module_& module) {
                   [](const Vector<uint64_t>& indices) {
                     return SubstitutePool::Of({indices.data(), indices.size()});
                   })
-      .def_static("for_job", [](const proto::Job& job,
-                                uint64_t samples) { return SubstitutePool::For(job, samples); })
+      .def_static(
+          "for_job",
+          [](const proto::Job& job, uint64_t samples, const KeptScan* scan) {
+            return SubstitutePool::For(job, samples, MixSizesOf(job, scan));
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def_prop_ro("empty", &SubstitutePool::empty)
       .def("load", [](const SubstitutePool& self, uint64_t seed, uint64_t epoch, uint64_t index,
                       uint64_t visit, uint64_t samples, nb::handle try_load) {

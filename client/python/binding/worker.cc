@@ -8,6 +8,7 @@
 #include <poll.h>
 
 #include "client/python/binding/binding.h"
+#include "client/python/binding/local_caches.h"
 #include "common/base/fail.h"
 #include "common/base/limits.h"
 #include "common/ipc/process.h"
@@ -92,6 +93,11 @@ class PyWorkerLink {
     link_.Working(kNoRow);
     const WorkerLink::Task task = OrDismissed([this] { return link_.Next(); });
     job_ = task.job;
+    if (job_->seek_cache) {
+      LocalCaches& caches = *(LocalCaches::Current() = std::make_shared<LocalCaches>());
+      caches.daemons_seek_points.emplace(std::move(job_->seek_cache));
+      if (job_->image_cache) caches.images.emplace(std::move(job_->image_cache));
+    }
     const std::string objects = link_.Objects();
     objects_bytes_ = objects.empty() ? 0 : objects.size() + sizeof(uint64_t);
     return nb::make_tuple(task.record.seed, task.record.epoch, AsList(task.samples),
@@ -124,6 +130,11 @@ class PyWorkerLink {
   void Succeed(const std::vector<uint64_t>& indices, uint64_t bytes) {
     std::byte* slot = link_.Slot(bytes).data();
     for (uint32_t row = 0; row < indices.size(); ++row) link_.RecordRow(slot, row, indices[row]);
+    LocalCaches& caches = *LocalCaches::Current();
+    link_.trace().stats.cache_hits = std::exchange(caches.hits, 0);
+    link_.trace().stats.cache_misses = std::exchange(caches.misses, 0);
+    link_.trace().seek_decodes = std::min<uint64_t>(caches.seek_decodes, UINT16_MAX);
+    caches.seek_decodes -= link_.trace().seek_decodes;
     link_.Succeed(bytes, /*raised=*/indices.empty());
   }
 

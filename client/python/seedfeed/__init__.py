@@ -7,7 +7,10 @@ from seedfeed._audit import audit as audit
 from seedfeed._core import Error as Error
 from seedfeed._loader.batch_info import BatchInfo as BatchInfo
 from seedfeed._loader.loader import DataLoader as DataLoader
+from seedfeed._native import native as native
 from seedfeed._patch import patch_torch as patch_torch
+from seedfeed._steps import lone_op as _lone_op
+from seedfeed._steps.compose import Compose as Compose
 from seedfeed._worker.fetch import get_worker_info as get_worker_info
 from seedfeed._worker.seeding import rng as rng
 from seedfeed.ops import *  # noqa: F403
@@ -21,4 +24,5 @@ globals()["__all__"] = sorted(
     ["__version__", *(name for name, it in globals().items() if name[0] != "_" and callable(it))]
 )
 
+_lone_op.register()
 _old_modules.register()

@@ -261,7 +261,8 @@ def audit(dataset: Any, *, samples: int = 16, multiprocessing_context: Any = Non
     """
     count = whole_number("samples", samples, 1)
     spawns = requested(as_context(multiprocessing_context)) == SPAWN
-    if find_source(dataset)[0] is not None:
+    source, _ = find_source(dataset)
+    if source is not None and not any(part.runs_python for part in source._parts()):
         raise ArgumentError("a native source runs no code of yours, so there is nothing to audit")
     found, checked, notes = _differences(dataset, count, spawns)
     built = found and _is_builder(dataset)

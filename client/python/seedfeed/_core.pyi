@@ -15,6 +15,12 @@ _Cursor: TypeAlias = tuple[int, int, int]  # A cursor is (seed, epoch, position)
 _Origin: TypeAlias = tuple[int, bool, bool, bool]  # It is (group, awaited, again, nested).
 # A delivery is the rows, the slot's bytes, each field's offset, and whether to copy the batch.
 _Delivery: TypeAlias = tuple[Rows, NDArray[np.uint8], list[int], bool]
+_Key: TypeAlias = tuple[int, int, int, int]  # A key is (seed, epoch, index, visit).
+# A field is its name, dtype, shape, whether its channels are last, kind, view, and whether it is
+# alone.
+_Field: TypeAlias = tuple[str, str, tuple[int, ...], bool, str, int | None, bool]
+# A sample has each field's shape and bytes.
+_Sample: TypeAlias = list[tuple[list[int], NDArray[np.uint8]]]
 
 VERSION: str
 STACK_SIGNAL: int
@@ -24,12 +30,16 @@ SAMPLE_KIND: int
 BATCH_KIND: int
 SAMPLER_KIND: int
 SETUP_KIND: int
+CALL_KIND: int
 NOT_A_NUMBER: int
 COLLATING: int
 WHOLE_BATCH: int
 
 class Error(RuntimeError): ...
 class NotPending(Error): ...
+
+class Fault(Error):
+    """Loading a sample failed, but the sample is not to blame."""
 
 class Dismissed(BaseException):
     """A worker, or the process that forks workers, is no longer needed and should exit."""
@@ -57,8 +67,8 @@ class Job:
         subset: NDArray[np.uint64] | None = None,
         weights: NDArray[np.float64] | None = None,
     ) -> None: ...
-    def json(self, seed: int, /) -> tuple[str, str]:
-        """Returns the job file, and a warning or an empty string."""
+    def json(self, seed: int, with_values: Job, /) -> tuple[str, str]:
+        """Returns the job file, with the other job's values, and a warning or an empty string."""
     def tuned(self, json: str, /) -> Job:
         """Returns a copy that has the timeout and prefetch of the job in `json`."""
 
@@ -108,7 +118,7 @@ class SubstitutePool:
     @staticmethod
     def of(indices: NDArray[np.uint64], /) -> SubstitutePool: ...
     @staticmethod
-    def for_job(job: Job, samples: int, /) -> SubstitutePool: ...
+    def for_job(job: Job, samples: int, scan: ScanResult | None, /) -> SubstitutePool: ...
     @property
     def empty(self) -> bool: ...
     def load(
@@ -207,18 +217,66 @@ def take_out_of_turn(step: Step, engine: object, /) -> tuple[Any, Rows]: ...
 class ScanResult:
     @staticmethod
     def join(mix: Job, parts: list[ScanResult], /) -> ScanResult: ...
+    @staticmethod
+    def here(job: Job, given: list[tuple[NDArray[np.uint8], NDArray[np.uint64]]], /) -> ScanResult:
+        """Scans in this process. `given` has the bytes and the row ends of the source's values."""
+    @staticmethod
+    def load(catalog: bytes, index: NDArray[np.uint8], /) -> ScanResult: ...
+    def dump(self) -> tuple[bytes, NDArray[np.uint8]]: ...
+    def sliced(self, job: Job, /) -> ScanResult: ...
     @property
     def warnings(self) -> list[str]: ...
     @property
     def samples(self) -> int: ...
     @property
+    def has_labels(self) -> bool:
+        """Whether it is a source of image files that has a class for each."""
+    @property
     def fingerprint(self) -> str: ...
     @property
     def classes(self) -> list[bytes]: ...
 
+class LocalSource:
+    """Loads a source's samples in this process."""
+
+    def __init__(self, job: Job, scan: ScanResult, /) -> None: ...
+    @property
+    def fields(self) -> list[_Field]: ...
+    def load(self, item: int, key: _Key, /) -> _Sample: ...
+    def listing(self) -> tuple[list[str], list[int], list[bytes]]:
+        """Returns each sample's path and label, and for a Coco its id."""
+
+class LocalPipeline:
+    """Runs a job's transform in this process. A file is always decoded to three channels."""
+
+    def __init__(self, job: Job, channels: int, /) -> None: ...
+    @property
+    def fields(self) -> list[_Field]: ...
+    def run_on_file(self, path: bytes, exif: bool, key: _Key, /) -> _Sample: ...
+    def run_on_encoded(self, file: bytes, exif: bool, key: _Key, /) -> _Sample: ...
+    def run_on_pixels(self, pixels: NDArray[np.uint8], key: _Key, /) -> _Sample: ...
+
+def check_ops(job: Job, boxes: bool, /) -> str:
+    """Returns why the job's transform can run on no image, or an empty string."""
+
+class LocalCaches:
+    def __init__(self, image_bytes: int, /) -> None: ...
+    def stats(self) -> dict[str, int]: ...
+
+def use_caches(caches: LocalCaches, /) -> LocalCaches:
+    """Has this process's native steps use these caches, and returns the earlier ones."""
+
 class OpenRequest:
     @staticmethod
-    def of_python(job: Job, samples: int, workers: int, workers_id: int, /) -> OpenRequest: ...
+    def of_python(
+        job: Job,
+        samples: int,
+        workers: int,
+        workers_id: int,
+        scan: ScanResult | None,
+        could_be_native: bool,
+        /,
+    ) -> OpenRequest: ...
     @staticmethod
     def of_source(job: Job, scan: ScanResult, /) -> OpenRequest: ...
     def limit_substitutes(self, pool: SubstitutePool, /) -> None: ...
@@ -234,8 +292,7 @@ class DaemonClient:
         /,
     ) -> None: ...
     def scan(self, job: Job, /) -> ScanResult: ...
-    def open_native(self, request: OpenRequest, /) -> list[tuple[str, str, list[int], bool]]:
-        """Returns each field's name, dtype and shape, and whether its channels are last."""
+    def open_native(self, request: OpenRequest, /) -> list[_Field]: ...
     def open_snapshot(self, request: OpenRequest, requests_fd: int, /) -> None: ...
     def open_template(
         self,

@@ -6,8 +6,7 @@ sources, samplers, loaders and batches. tests/python/test_releases.py loads such
 
 import sys
 
-from seedfeed import _engines, _loader, ops, sources
-from seedfeed._engines import native
+from seedfeed import _engines, _fields, _loader, ops, sources
 from seedfeed._loader import loader
 from seedfeed._orders import epoch_relay
 from seedfeed._worker import collate, fetch, seeding
@@ -28,4 +27,4 @@ def register() -> None:
     sys.modules.update({f"seedfeed.{name}": module for name, module in _MOVED.items()})
     # These two modules of release 0.1 have become packages.
     vars(_loader).update(DataLoader=loader.DataLoader, _rebuild=loader._rebuild)
-    vars(_engines).update(_rebuild_batch=native._rebuild_batch)
+    vars(_engines).update(_rebuild_batch=_fields._rebuild_batch)

@@ -79,6 +79,11 @@ def scan(source: dict[str, Any]) -> _core.ScanResult:
     return _scans[0].scan(job_of(source))
 
 
+def scan_here(source: dict[str, Any], values: list[Any]) -> _core.ScanResult:
+    """Scans a source in this process. `values` has the bytes and row ends of each that it holds."""
+    return _core.ScanResult.here(job_of(source), values)
+
+
 def end_scans() -> None:
     """Ends the daemon that has been kept, if there is one. No more scans are expected."""
     _scans[0].end()

@@ -11,6 +11,7 @@ if TYPE_CHECKING or HAVE_TORCH:
     from torch.nn import Module
     from torch.utils.data import (
         BatchSampler,
+        ConcatDataset,
         DataLoader,
         Dataset,
         DistributedSampler,
@@ -26,6 +27,8 @@ else:
     _T = TypeVar("_T")
 
     class BatchSampler: ...
+
+    class ConcatDataset: ...
 
     class DataLoader(Generic[_T]): ...
 
@@ -55,6 +58,7 @@ else:
 __all__ = [
     "HAVE_TORCH",
     "BatchSampler",
+    "ConcatDataset",
     "DataLoader",
     "Dataset",
     "DistributedSampler",

@@ -22,10 +22,17 @@ class InlineEngine:
     needs_samples = True
 
     def __init__(
-        self, spec: FetchSpec, substitutes: _core.SubstitutePool | None, failures: int
+        self,
+        spec: FetchSpec,
+        substitutes: _core.SubstitutePool | None,
+        failures: int,
+        caches: _core.LocalCaches,
+        could_be_native: bool,
     ) -> None:
         self._fetcher = Fetcher(spec, np.empty)
         self._substitutes = substitutes
+        self._caches = caches
+        self._could_be_native = could_be_native
         self.failures = failures  # The count of failed batches, which includes earlier epochs'.
 
     def depth(self) -> int:
@@ -44,6 +51,7 @@ class InlineEngine:
         # A worker has one thread, and has gradients enabled.
         threads = torch.get_num_threads() if HAVE_TORCH else 1
         disabled = HAVE_TORCH and not torch.is_grad_enabled()
+        caches = _core.use_caches(self._caches)
         try:
             if threads != 1:
                 torch.set_num_threads(1)
@@ -59,6 +67,7 @@ class InlineEngine:
                 raise
             raise noted from error
         finally:
+            _core.use_caches(caches)
             if threads != 1:
                 torch.set_num_threads(threads)
             if disabled:
@@ -68,14 +77,17 @@ class InlineEngine:
         """Does nothing, since no batch is made ahead."""
 
     def stats(self) -> dict[str, Any]:
+        advice = "seedfeed.native(dataset) would run this dataset in C++, so give the loader that"
         return {
+            **self._caches.stats(),
             "daemon_pid": None,
             "worker_pids": [],
             "worker_restarts": 0,
             "daemon_restarts": 0,
             "failed_batches": self.failures,
             "worker_seconds": 0.0,
-            "verdict": "all loading is done while the trainer waits; set num_workers to end that",
+            "verdict": "all loading is done while the trainer waits; "
+            + (advice if self._could_be_native else "set num_workers to end that"),
         }
 
     def close(self) -> None:

@@ -1,8 +1,6 @@
 """The engine of a native source."""
 
-from collections import namedtuple
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,41 +8,44 @@ from numpy.typing import NDArray
 
 from seedfeed import _core
 from seedfeed._engines.daemon import DaemonEngine
-from seedfeed._errors import ArgumentError
-from seedfeed._torch import torch
+from seedfeed._fields import Field, batch_type, grouped
+
+_RAGGED_ROW_WORDS = 4  # A RaggedRow (common/ipc/layout.h) is an offset and three extents.
+
+# It takes what DaemonEngine._read does, but with only its own field's offset.
+_FieldReader = Callable[[int, NDArray[np.uint8], int, bool], Any]
 
 
-@cache
-def _batch_type(names: tuple[str, ...]) -> Callable[..., Any]:
-    """Returns a named tuple with these fields, which can be pickled though it has no module."""
+def _stacked_reader(field: Field, batched: bool, as_torch: bool) -> _FieldReader:
+    shape, (dtype, convert) = field.shape, field.reader(as_torch)
 
-    def reduce(batch: Any) -> tuple[Any, ...]:
-        return _rebuild_batch, (names, tuple(batch))
+    def read(rows: int, slot: NDArray[np.uint8], offset: int, copy: bool) -> Any:
+        array = np.ndarray((rows, *shape) if batched else shape, dtype, slot, offset)
+        if copy:
+            array = array.copy()
+        return convert(array) if convert else array
 
-    return type("Batch", (namedtuple("Batch", names),), {"__slots__": (), "__reduce__": reduce})
-
-
-def _rebuild_batch(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
-    return _batch_type(names)(*values)
+    return read
 
 
-def _reader(
-    name: str, dtype: str, channels_last: bool, as_torch: bool
-) -> tuple[np.dtype[Any], Callable[[NDArray[Any]], Any] | None]:
-    """Returns the NumPy type to view a field as, and a function that converts the view, if any."""
-    if dtype in (("float128", "complex256") if as_torch else ("bfloat16",)):
-        lacks, other = ("torch", "numpy") if as_torch else ("NumPy", "torch")
-        raise ArgumentError(f"{name} is {dtype}, which {lacks} lacks; use output='{other}'")
+def _ragged_reader(field: Field, batched: bool, as_torch: bool) -> _FieldReader:
+    dtype, convert = field.reader(as_torch)
+    varying = [axis for axis, extent in enumerate(field.shape) if extent == -1]
 
-    def convert(array: NDArray[Any]) -> Any:
-        if channels_last:
-            array = array.swapaxes(-1, -3).swapaxes(-1, -2)
-        value = torch.from_numpy(array) if as_torch else array
-        return value.view(torch.bfloat16) if dtype == "bfloat16" else value
+    def read(rows: int, slot: NDArray[np.uint8], offset: int, copy: bool) -> Any:
+        stacks, shape, values = field.alone and batched and rows == 1, [*field.shape], []
+        for start, *extents in np.ndarray(
+            (rows, _RAGGED_ROW_WORDS), np.int64, slot, offset
+        ).tolist():
+            for axis, extent in zip(varying, extents):  # noqa: B905
+                shape[axis] = extent
+            array = np.ndarray([1, *shape] if stacks else shape, dtype, slot, start)
+            if copy:
+                array = array.copy()
+            values.append(convert(array) if convert else array)
+        return values if batched and not stacks else values[0]
 
-    if dtype == "bfloat16" or channels_last:
-        return np.dtype("int16" if dtype == "bfloat16" else dtype), convert
-    return np.dtype(dtype), torch.from_numpy if as_torch else None
+    return read
 
 
 class NativeEngine(DaemonEngine):
@@ -56,18 +57,14 @@ class NativeEngine(DaemonEngine):
         self._as_torch = as_torch
 
     def open(self, request: _core.OpenRequest) -> None:
-        fields = self._client.open_native(request)
-        self._type = _batch_type(tuple(field[0] for field in fields))
-        self._fields = [
-            (tuple(shape), *_reader(name, dtype, channels_last, self._as_torch))
-            for name, dtype, shape, channels_last in fields
+        self._fields = fields = [Field(*it) for it in self._client.open_native(request)]
+        self._type = batch_type(tuple(dict.fromkeys(it.group for it in fields)))
+        self._has_views = any(it.view is not None for it in fields)
+        self._readers = [
+            (_ragged_reader if it.ragged else _stacked_reader)(it, self._batched, self._as_torch)
+            for it in fields
         ]
 
     def _read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
-        values = []
-        for (shape, dtype, convert), offset in zip(self._fields, offsets):  # noqa: B905
-            array = np.ndarray((rows, *shape) if self._batched else shape, dtype, slot, offset)
-            if copy:
-                array = array.copy()
-            values.append(convert(array) if convert else array)
-        return self._type(*values)
+        values = [read(rows, slot, at, copy) for read, at in zip(self._readers, offsets)]  # noqa: B905
+        return self._type(*grouped(self._fields, values).values() if self._has_views else values)

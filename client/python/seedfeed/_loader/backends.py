@@ -14,12 +14,15 @@ from seedfeed._engines.native import NativeEngine
 from seedfeed._engines.start_method import StartMethod
 from seedfeed._engines.workers import WorkerEngine
 from seedfeed._loader.arguments import Arguments, cache_bytes, check_settings, refuse_if
-from seedfeed._orders.order import Order
+from seedfeed._loader.steps import programs_in, python_in
+from seedfeed._native import reasons_against
+from seedfeed._orders.order import DatasetIdentity, Order
 from seedfeed._torch import HAVE_TORCH
 from seedfeed._worker import collate
 from seedfeed._worker.fetch import FetchSpec
 from seedfeed._worker.serve import Setup, Work
-from seedfeed.sources import Source, find_source
+from seedfeed.sources import find_source
+from seedfeed.sources._rows import SourceRows
 
 
 class Purpose(NamedTuple):
@@ -34,7 +37,8 @@ class Purpose(NamedTuple):
     def pool(self) -> _core.SubstitutePool:
         if self.substitutes is not None:
             return _core.SubstitutePool.of(self.substitutes)
-        return _core.SubstitutePool.for_job(self.order.job, self.order.spec.dataset.samples)
+        dataset = self.order.spec.dataset
+        return _core.SubstitutePool.for_job(self.order.job, dataset.samples, dataset.scan)
 
     def limited(self, request: _core.OpenRequest) -> _core.OpenRequest:
         if self.substitutes is not None:
@@ -92,50 +96,6 @@ def _tuning(arguments: Arguments, queues: int) -> dict[str, Any]:
     return job
 
 
-class NativeBackend(Backend):
-    starts_at_once = True
-
-    def __init__(self, source: Source, batched: bool, as_torch: bool) -> None:
-        super().__init__(batched, as_torch)
-        self._source = source
-        self.default_workers = min(_core.usable_cores(), 1024)
-
-    def check(self, arguments: Arguments) -> None:
-        check_settings(arguments)
-        refuse_if(
-            not collate.is_default(arguments.collate_fn),
-            "collate_fn cannot be used with a native source, whose batches are made whole; apply "
-            "it to each batch in the training loop",
-        )
-        cache_bytes(arguments.cache)
-
-    def job_fields(self, arguments: Arguments) -> dict[str, Any]:
-        return {**_tuning(arguments, queues=1), "batch_size": 64}
-
-    def keeps_workers(self, arguments: Arguments) -> bool:
-        return True
-
-    def open(
-        self,
-        arguments: Arguments,
-        purpose: Purpose,
-        start: tuple[int, int, int],
-        idle: tuple[Engine, Purpose] | None,
-    ) -> Engine:
-        engine = idle and idle[0]
-        if not isinstance(engine, NativeEngine):
-            client = _daemon.connect(
-                arguments.socket,
-                max(arguments.num_workers, 1),
-                arguments.reconnect_timeout,
-                cache_bytes(arguments.cache),
-            )
-            engine = NativeEngine(client, self.batched, self.as_torch)
-        request = _core.OpenRequest.of_source(purpose.order.job, self._source._scan)
-        engine.open(purpose.limited(request))
-        return engine
-
-
 class PythonBackend(Backend):
     """Starts workers for each pass, or only once with persistent_workers.
 
@@ -145,17 +105,18 @@ class PythonBackend(Backend):
 
     default_workers = 0
     starts_at_once = False
-    start_method: StartMethod
 
     def __init__(self, batched: bool, as_torch: bool) -> None:
         super().__init__(batched, as_torch)
-        self.start_method = StartMethod()
+        self.start_method = self._method = StartMethod()
+        self._caches: _core.LocalCaches | None = None  # They serve every pass that has no workers.
 
     def check(self, arguments: Arguments) -> None:
         check_settings(arguments)
         refuse_if(
-            cache_bytes(arguments.cache),
-            "cache holds the decoded images of a native source, and cannot serve a Python dataset",
+            cache_bytes(arguments.cache) and not programs_in(arguments.dataset),
+            "cache holds the images that a native source or a seedfeed.Compose decodes, and cannot "
+            "serve a Python dataset that keeps neither as an attribute",
         )
         refuse_if(
             arguments.num_workers == 0 and arguments.timeout > 0,
@@ -168,6 +129,10 @@ class PythonBackend(Backend):
     def keeps_workers(self, arguments: Arguments) -> bool:
         return bool(arguments.persistent_workers) and arguments.num_workers > 0
 
+    def dataset_for(self, arguments: Arguments, identity: DatasetIdentity) -> Any:
+        """Returns what the workers read."""
+        return arguments.dataset
+
     def open(
         self,
         arguments: Arguments,
@@ -175,10 +140,10 @@ class PythonBackend(Backend):
         start: tuple[int, int, int],
         idle: tuple[Engine, Purpose] | None,
     ) -> Engine:
-        self.check(arguments)
+        PythonBackend.check(self, arguments)
         default_collation = collate.is_default(arguments.collate_fn, self.batched)
         spec = FetchSpec(
-            arguments.dataset,
+            self.dataset_for(arguments, purpose.order.spec.dataset),
             None if default_collation else arguments.collate_fn,
             arguments.worker_init_fn,
             self.batched,
@@ -186,26 +151,33 @@ class PythonBackend(Backend):
             replace=arguments.on_error == "replace",
         )
         order, workers = purpose.order, arguments.num_workers
+        could_be_native = order.spec.dataset.scan is None and not reasons_against(arguments.dataset)
         if workers == 0:
             failures = idle[0].failures if idle and isinstance(idle[0], InlineEngine) else 0
-            return InlineEngine(spec, purpose.pool() if spec.replace else None, failures)
+            self._caches = self._caches or _core.LocalCaches(cache_bytes(arguments.cache))
+            pool = purpose.pool() if spec.replace else None
+            return InlineEngine(spec, pool, failures, self._caches, could_be_native)
         tuning, dataset = _tuning(arguments, workers), order.spec.dataset
         job = order.job.tuned(json.dumps(tuning))
 
         def request(workers_id: int) -> _core.OpenRequest:
-            opening = _core.OpenRequest.of_python(job, dataset.samples, workers, workers_id)
+            opening = _core.OpenRequest.of_python(
+                job, dataset.samples, workers, workers_id, dataset.scan, could_be_native
+            )
             return purpose.limited(opening)
 
         engine = idle and idle[0]
         if not isinstance(engine, WorkerEngine):  # An idle engine has a daemon and a template.
-            client = _daemon.connect(arguments.socket, 0, arguments.reconnect_timeout)
-            engine = WorkerEngine(client, self.start_method)
+            client = _daemon.connect(
+                arguments.socket, 0, arguments.reconnect_timeout, cache_bytes(arguments.cache)
+            )
+            engine = WorkerEngine(client, self._method)
         elif idle and self.keeps_workers(arguments) and dataset.same_as(idle[1].order.spec.dataset):
             engine.reopen(request)
             return engine
         prefetch = tuning.get("prefetch", 2 * workers)
         setup = Setup(*start[:2], order.spec.sampling.rank, workers, prefetch)
-        method = self.start_method.choose(arguments.multiprocessing_context)
+        method = self._method.choose(arguments.multiprocessing_context)
         engine.start(request, Work(spec, setup), method)
         return engine
 
@@ -214,9 +186,77 @@ class PythonBackend(Backend):
             engine.dismiss()
 
 
+class SourceBackend(PythonBackend):
+    """Has native workers make a source's batches, or Python workers if any step needs Python.
+
+    Assigning a transform can change which it is, from one epoch to the next.
+    """
+
+    def __init__(self, batched: bool, as_torch: bool) -> None:
+        super().__init__(batched, as_torch)
+        self.default_workers = min(_core.usable_cores(), 1024)
+        self._choose(native=True)
+
+    def _choose(self, native: bool) -> None:
+        self._native = self.starts_at_once = native
+        self.start_method = None if native else self._method
+
+    def check(self, arguments: Arguments) -> None:
+        source, subset = find_source(arguments.dataset)
+        assert source is not None
+        parts = tuple(source._parts())
+        self._choose(native=not python_in(arguments, parts))
+        if self._native:
+            check_settings(arguments)
+            cache_bytes(arguments.cache)
+            return
+        super().check(arguments)
+        # Opening the parts raises now if their native ops are invalid.
+        self.dataset_for(
+            arguments, DatasetIdentity(0, "", "", None, subset, source._current_spec(), parts)
+        )
+
+    def job_fields(self, arguments: Arguments) -> dict[str, Any]:
+        return {**_tuning(arguments, queues=1), "batch_size": 64}
+
+    def keeps_workers(self, arguments: Arguments) -> bool:
+        return self._native or super().keeps_workers(arguments)
+
+    def dataset_for(self, arguments: Arguments, identity: DatasetIdentity) -> Any:
+        return SourceRows(
+            identity.parts,
+            identity.subset,
+            omits="mix" in (identity.source or ()),
+            stacks=collate.is_default(arguments.collate_fn, self.batched),
+            batched=self.batched,
+            as_torch=self.as_torch,
+        )
+
+    def open(
+        self,
+        arguments: Arguments,
+        purpose: Purpose,
+        start: tuple[int, int, int],
+        idle: tuple[Engine, Purpose] | None,
+    ) -> Engine:
+        dataset = purpose.order.spec.dataset
+        self._choose(native=not python_in(arguments, dataset.parts))
+        if not self._native:
+            return super().open(arguments, purpose, start, idle)
+        engine = idle and idle[0]
+        if not isinstance(engine, NativeEngine):
+            client = _daemon.connect(
+                arguments.socket,
+                max(arguments.num_workers, 1),
+                arguments.reconnect_timeout,
+                cache_bytes(arguments.cache),
+            )
+            engine = NativeEngine(client, self.batched, self.as_torch)
+        assert dataset.scan is not None
+        engine.open(purpose.limited(_core.OpenRequest.of_source(purpose.order.job, dataset.scan)))
+        return engine
+
+
 def backend_for(dataset: Any, batched: bool, output: str | None) -> Backend:
-    as_torch = HAVE_TORCH and output != "numpy"
-    source, _ = find_source(dataset)
-    if source is None:
-        return PythonBackend(batched, as_torch)
-    return NativeBackend(source, batched, as_torch)
+    kind = PythonBackend if find_source(dataset)[0] is None else SourceBackend
+    return kind(batched, HAVE_TORCH and output != "numpy")

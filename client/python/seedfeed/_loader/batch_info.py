@@ -14,7 +14,7 @@ from seedfeed._worker.fetch import row_as_index
 class BatchInfo:
     """An immutable record of one delivered batch. Keeping it does not keep the batch."""
 
-    __slots__ = ("_at", "_rows", "_state", "_step")
+    __slots__ = ("_at", "_picks", "_rows", "_state", "_step")
 
     def __init__(
         self,
@@ -22,7 +22,9 @@ class BatchInfo:
         step: int,
         rows: _core.Rows,
         state: Callable[[], dict[str, Any]],
+        picks: tuple[Any, ...] = (),
     ) -> None:
+        self._picks = picks
         self._at = at
         self._step = step
         self._rows = rows
@@ -52,6 +54,16 @@ class BatchInfo:
         stand_ins = {row_as_index(row): key for row, key in enumerate(keys)}
         loaded = np.frombuffer(self._rows.indices, np.uint64).tolist()
         return np.fromiter(map(stand_ins.get, loaded, keys), object)
+
+    @property
+    def source_indices(self) -> NDArray[Any]:
+        """Each row's index in the dataset that lies beneath the loader's Subsets, if it has any."""
+        indices = self.indices
+        for picked, size in self._picks:
+            indices = np.array([picked[index] for index in indices.tolist()])
+            if size and indices.dtype.kind in "iu":
+                indices = indices.astype(np.int64) % size  # A Subset may count from the end.
+        return indices
 
     @property
     def valid(self) -> NDArray[np.bool_]:

@@ -18,6 +18,7 @@ from seedfeed._loader.enclosing_loop import EnclosingLoop
 from seedfeed._loader.engine_pool import EnginePool, SharedEngine
 from seedfeed._loader.meter import Meter
 from seedfeed._loader.passes import Pass
+from seedfeed._loader.steps import python_in, steps_in
 from seedfeed._loader.transfer import Transfer
 from seedfeed._orders.custom import CustomOrder
 from seedfeed._orders.lightning import Training
@@ -25,6 +26,9 @@ from seedfeed._orders.order import Batching, Cursor, Order
 from seedfeed._orders.run import ALONE, Record, Run
 from seedfeed._orders.sampling import Sampling
 from seedfeed._orders.shown import ShownSamplers
+from seedfeed._scanning import job_of
+from seedfeed.ops._program import listed
+from seedfeed.sources import find_source
 
 _process = [object()]  # A forked child has another object here.
 os.register_at_fork(after_in_child=lambda: _process.__setitem__(0, object()))
@@ -204,13 +208,18 @@ class Driver:
         engine = self.pool.first()
         assert engine is not None
         # A daemon's rates replace the meter's, since they leave out the wait for the first batch.
-        return {**self.meter.rates(), **engine.stats(), **self.meter.counts()}
+        stats = {**self.meter.rates(), **engine.stats(), **self.meter.counts()}
+        return {**stats, "steps": steps_in(arguments)}
 
     def job_json(self, arguments: Arguments) -> str:
         order = self._current_order(arguments)
         if order.spec.dataset.scan is None or isinstance(order, CustomOrder):
             raise _core.Error("only a native source in a built-in order can be written as a job")
-        text, warning = order.job.json(self.run.progress.seed)
+        if reasons := python_in(arguments, order.spec.dataset.parts):
+            raise _core.Error(f"a job cannot run Python, and the loader has some:{listed(reasons)}")
+        source, _ = find_source(arguments.dataset)
+        assert source is not None
+        text, warning = order.job.json(self.run.progress.seed, job_of(source._current_spec(True)))
         if warning:
             warnings.warn(warning, stacklevel=3)
         return text

@@ -54,7 +54,8 @@ class LoaderIterator:
                 (batch, rows), cursor, step, after = taken
                 handed = running, cursor[2]
                 bookmark = progress.advance(running.id, after)
-                info = BatchInfo(cursor, step, rows, driver.saver(bookmark))
+                picks = running.record.order.spec.dataset.picks
+                info = BatchInfo(cursor, step, rows, driver.saver(bookmark), picks)
                 driver.meter.count(rows, time.perf_counter() - started)
                 self._batches += 1
         except BaseException:

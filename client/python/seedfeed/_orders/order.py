@@ -22,9 +22,16 @@ class DatasetIdentity(NamedTuple):
     scan: _core.ScanResult | None = None  # Set for a native source.
     subset: NDArray[np.uint64] | None = None  # Set for a Subset of a native source.
     source: dict[str, Any] | None = None  # A native source as a job has it, with its transform.
+    parts: tuple[Any, ...] = ()  # These are what a Python worker needs to load a native source.
+    # For each Subset, from the outermost in, this has its indices and its dataset's length.
+    picks: tuple[Any, ...] = ()
 
     def same_as(self, other: "DatasetIdentity") -> bool:
-        return self[:3] == other[:3] and self.source == other.source
+        steps, others = (
+            [id(it) for part in one.parts for it in part.program.python_steps]
+            for one in (self, other)
+        )
+        return self[:3] == other[:3] and self.source == other.source and steps == others
 
 
 class Batching(NamedTuple):

@@ -70,6 +70,20 @@ def _plain(tensor: Any) -> bool:
     )
 
 
+class Listed:
+    """Marks a sample's value that its batch has in a list, as it has a ragged field's."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class ChannelsLast:
+    """Marks a sample's image that its batch has in torch.channels_last."""
+
+    def __init__(self, image: Any) -> None:
+        self.pixels = image.swapaxes(0, 2).swapaxes(0, 1)
+
+
 class Collator:
     """Gives default_collate's structure, types and dtypes. Arrays are always C-contiguous.
 
@@ -100,6 +114,10 @@ class Collator:
             if any(len(sample) != len(first) for sample in samples):
                 raise RuntimeError("each element in list of batch should be of equal size")
             return self._sequence(first, [self(column) for column in zip(*samples, strict=True)])
+        if isinstance(first, Listed):
+            return [it.value for it in samples]
+        if isinstance(first, ChannelsLast):
+            return self([it.pixels for it in samples]).swapaxes(1, 3).swapaxes(2, 3)
         return self._unusual(samples)
 
     def _numbers(self, samples: Sequence[Any]) -> Any:

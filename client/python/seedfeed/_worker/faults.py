@@ -12,12 +12,14 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from seedfeed import _core
+
 _PASSING_ERRNOS = frozenset(
     {errno.EIO, errno.ESTALE, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT}
     | {errno.EBUSY, errno.ENOBUFS, errno.ENOLCK, errno.ENOTCONN, errno.EADDRNOTAVAIL}
     | {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ENETRESET}
 )
-_PASSING_TYPES = (MemoryError, PermissionError, BlockingIOError, InterruptedError)
+_PASSING_TYPES = (MemoryError, PermissionError, BlockingIOError, InterruptedError, _core.Fault)
 # Libraries are recognised by the names of their classes, so that none has to be imported. These are
 # parts of the names in socket, ssl, http.client, urllib3, requests, httpx, aiohttp and botocore.
 _PASSING_NAMES = (

@@ -18,9 +18,9 @@ from seedfeed._worker.search import find
 
 _T = TypeVar("_T")
 
-# This holds the current key, as (seed, epoch, index, visit, kind), and the generator that rng()
-# made for that key, if it has been called.
-_current: list[Any] = [None, None]
+# This holds the current key, as (seed, epoch, index, visit, kind), the generator that rng() made
+# for that key if it has been called, and the number of calls of native_key.
+_current: list[Any] = [None, None, 0]
 
 
 def rng() -> np.random.Generator:
@@ -39,6 +39,24 @@ def rng() -> np.random.Generator:
         _current[1] = np.random.Generator(np.random.Philox(key=key, counter=counter))
     generator: np.random.Generator = _current[1]
     return generator
+
+
+def native_key() -> tuple[int, int, int, int]:
+    """Returns the key for one run of native steps in Python. Each call gives another.
+
+    A sample's first call gets the key that a native worker would have used.
+    """
+    if _current[0] is None:
+        word = (
+            torch.empty((), dtype=torch.int64).random_() if HAVE_TORCH else np.random.randint(2**63)
+        )
+        return int(word), 0, 0, 0
+    (seed, epoch, index, visit, kind), _, calls = _current
+    _current[2] += 1
+    if calls > 0 or kind != _core.SAMPLE_KIND:
+        words = _core.key_words(seed, epoch, index, visit, _core.CALL_KIND, calls % 2**32)
+        seed = words[kind - _core.SAMPLE_KIND]
+    return seed, epoch, index, visit
 
 
 def _seeded_collators(holder: Any) -> list[Any]:
@@ -76,7 +94,7 @@ class Seeder:
             fill(word)
         for occurrence, salt, fill in self._seed_held:
             fill(_core.key_words(seed, epoch, index, visit, kind, occurrence)[0] ^ salt)
-        _current[:] = (seed, epoch, index, visit, kind), None
+        _current[:] = (seed, epoch, index, visit, kind), None, 0
 
     def save(self) -> list[Any]:
         return [*[handle.save() for handle in self._handles], _current[:]]

@@ -2,8 +2,10 @@
 
 from seedfeed.ops import _op
 from seedfeed.ops._classes import *  # noqa: F403
-from seedfeed.ops._compose import RandomApply as RandomApply
-from seedfeed.ops._compose import RandomChoice as RandomChoice
+from seedfeed.ops._holders import RandomApply as RandomApply
+from seedfeed.ops._holders import RandomChoice as RandomChoice
+from seedfeed.ops._holders import RandomOrder as RandomOrder
+from seedfeed.ops._holders import Views as Views
 
 # __all__ is set through globals() to hide it from type checkers, which cannot evaluate it and use
 # the imports instead.

@@ -29,6 +29,7 @@ class ImageTypes:
         self._ours = _LEVELS
         self._passed_over: Any = None  # The first op that torchvision would pass over.
         self._values_differ = False
+        self.wrapped = False  # Whether a tensor is a tv_tensors.Image.
 
     def to_tensor(self) -> None:
         self.theirs = frozenset(_LEVELS if it == PILLOW else it for it in self.theirs)
@@ -61,6 +62,14 @@ class ImageTypes:
     def use_values(self) -> None:
         """Follows an op whose arguments are on the scale of the image's values."""
         self._values_differ |= any(it.scaled != self._ours.scaled for it in self.theirs)
+
+    def form(self) -> str | None:
+        """Returns what a Python step would get next, or None if Seedfeed cannot give it that."""
+        if self.theirs == {PILLOW}:
+            return "pillow" if self._ours == _LEVELS else None
+        if self.theirs != {self._ours} or self._values_differ:
+            return None
+        return "image" if self.wrapped else "tensor"
 
     def culprit(self) -> Any:
         """Returns the op to blame if torchvision would end with another tensor, or else None."""

@@ -1,0 +1,42 @@
+"""Says which of a loader's steps run natively, and which in Python."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from seedfeed._loader.arguments import Arguments
+from seedfeed._steps.compose import Compose
+from seedfeed._worker import collate
+from seedfeed._worker.search import find
+from seedfeed.ops._program import Program, name_of
+from seedfeed.sources import Source
+from seedfeed.sources._rows import Part
+
+
+def python_in(arguments: Arguments, parts: Iterable[Part]) -> list[str]:
+    """Returns every reason why a loader needs Python workers for its native source."""
+    reasons = list[str]()
+    for part in parts:
+        reasons += part.program.reasons
+        reasons += ["the source has a __getitem__ of its own"] * bool(part.own_getitem)
+    return reasons + ["it has a collate_fn"] * (not collate.is_default(arguments.collate_fn))
+
+
+def programs_in(dataset: Any) -> list[Program]:
+    """Returns the programs of the sources and the Composes that a dataset is or holds."""
+    programs = []
+    for holder in find(dataset, (Source, Compose)).values():
+        own = isinstance(holder, Compose)
+        programs += [holder._programs[False]] if own else [it.program for it in holder._parts()]
+    return programs
+
+
+def steps_in(arguments: Arguments) -> dict[str, list[str]]:
+    """Returns the names of the steps of each kind, and why those in Python are not native."""
+    programs = programs_in(arguments.dataset)
+    steps = {
+        "native": [name_of(op) for it in programs for op in it.native_steps],
+        "python": [name_of(step) for it in programs for step in it.python_steps],
+        "reasons": [reason for it in programs for reason in it.reasons],
+    }
+    steps["python"] += ["collate_fn"] * (not collate.is_default(arguments.collate_fn))
+    return {kind: [*dict.fromkeys(names)] for kind, names in steps.items()}

@@ -14,7 +14,7 @@ from PIL import Image
 
 import reference
 import seedfeed as sf
-from support import AUGMENT, SEEDFEED, Made, cli, daemon, eventually, noise, pull, save
+from support import AUGMENT, FIXTURES, SEEDFEED, Made, cli, daemon, eventually, noise, pull, save
 
 
 @contextmanager
@@ -165,3 +165,37 @@ def test_preview_draws_the_batch(photos, tmp_path, form):
     for row, image in enumerate(images):
         top, left = 18 + row // 3 * 38, 4 + row % 3 * 34
         assert np.array_equal(sheet[top : top + 20, left : left + 30], image.permute(1, 2, 0))
+
+
+def test_explain_gives_every_field():
+    for job, expected in [
+        (
+            "manifest",
+            r'label \d \(\w+\)  y [\d.]+, \d  n \d  text "é, x*"  mask uint8\[12, 12\] of \d',
+        ),
+        (
+            "coco",
+            r"boxes \([\d. ]+\).*  label \d \((one|three)\).*  masks uint8\[\d, \d+, \d+\]  image ",
+        ),
+        (
+            "views",
+            r"boxes.2 .*image.0 uint8\[3, 12, 12\].*view 0:  crop\(.*view 1:  crop\(.*view 2:",
+        ),
+    ]:
+        assert re.search(expected, cli("explain", FIXTURES / "samples" / f"{job}.json").stdout), job
+
+
+def test_preview_draws_views_masks_and_boxes(tmp_path):
+    grey, mask = np.full((1, 40, 60, 3), 128, np.uint8), np.zeros((1, 40, 60), np.uint8)
+    mask[:, :10, :10] = 3
+    views = sf.Views([[], sf.RandomHorizontalFlip(1)])
+    source = sf.Arrays(views, image=grey, mask=mask, boxes=[[20, 15, 55, 35]])
+    (tmp_path / "job.json").write_text(sf.DataLoader(source).job_json())
+    drawn = cli("preview", tmp_path / "job.json", "--output", tmp_path / "out.png")
+    assert drawn.returncode == 0
+    sheet = np.asarray(Image.open(tmp_path / "out.png"))
+    expected = mask[0] > 0
+    expected[15:35, 20:55] = True
+    expected[17:33, 22:53] = False
+    for left, step in [(4, 1), (68, -1)]:
+        assert np.array_equal((sheet[18:58, left : left + 60] != 128).any(2), expected[:, ::step])

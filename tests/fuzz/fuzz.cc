@@ -16,10 +16,11 @@
 #include "server/formats/megatron.h"
 #include "server/formats/npy.h"
 #include "server/ops/pipeline.h"
-#include "server/sources/image_source.h"
+#include "server/sources/image_files.h"
 #include "server/sources/labels.h"
 #include "server/storage/patterns.h"
 #include "targets.h"
+#include "tests/support/pipelines.h"
 
 namespace seedfeed {
 namespace {
@@ -47,16 +48,39 @@ class Noise : public LazyImage {
 void RunOpsOn(Size size, int channels, const proto::Source& source, uint64_t seed) {
   Arena arena;
   Noise lazy_image(size, channels, arena);
-  const Pipeline pipeline(source.transform(), size, channels, 5);
-  const Output& output = pipeline.output();
-  std::vector<std::byte> row(SizeOf(pipeline.row_dtype()) * output.values());
-  std::vector<std::byte> out(SizeOf(output.dtype) * output.values());
+  const Pipeline pipeline(source.transform(), {.size = size, .channels = channels, .classes = 5});
   Trace trace;
-  pipeline.Run(lazy_image, {.seed = seed}, arena, trace, row.data());
-  if (!output.blended) return;
+  const auto rows = testing::RunViews(pipeline, {lazy_image, arena, trace}, {.seed = seed});
+  const Output& output = pipeline.output();
+  if (!output.blended || rows[0].size() != SizeOf(pipeline.row_dtype()) * output.values()) return;
+  std::vector<std::byte> out(SizeOf(output.dtype) * output.values());
   const Blend blend = pipeline.ChooseBlend({.seed = seed}, trace);
   Require(blend.share >= 0 && blend.share <= 1);
-  pipeline.BlendRows(blend, row.data(), row.data(), arena, out.data());
+  pipeline.BlendRows(blend, rows[0].data(), rows[0].data(), arena, out.data());
+}
+
+// Every box must stay within its image, and every mask must read only stored pixels.
+void RunOpsOnScene(const proto::Source& source, uint64_t seed) {
+  struct Checker : Pipeline::Sink {
+    void Take(size_t /*view*/, Canvas& canvas) override {
+      const Size size = canvas.size();
+      CheckSize(size.height, size.width);
+      for (const Object& it : canvas.objects()) {
+        Require(it.left >= 0 && it.left <= it.right && it.right <= static_cast<float>(size.width));
+        Require(it.top >= 0 && it.top <= it.bottom && it.bottom <= static_cast<float>(size.height));
+      }
+      std::vector<uint8_t> stored(size_t{13} * 21);
+      std::vector<std::byte> out(sizeof(float) * size.height * size.width);
+      MaskMap(canvas.last_move(), size, canvas.arena())
+          .Write({{stored.data(), 13, 21, 1, 21}}, DType::kFloat32, out.data());
+    }
+  } checker;
+  Arena arena;
+  Trace trace;
+  Noise lazy_image({13, 21}, 3, arena);
+  const std::array<Object, 2> objects{{{0, 0, 21, 13, 0}, {3.5F, 2, 9, 2.5F, 1}}};
+  Pipeline(source.transform(), {.size = {13, 21}, .has_boxes = true, .mask_dtype = DType::kUint8})
+      .Run({lazy_image, arena, trace, objects}, {.seed = seed}, checker);
 }
 
 // Thin images show the reads and writes that overshoot a row or a column.
@@ -68,6 +92,11 @@ void RunOps(const proto::Source& source, uint64_t seed) {
     } catch (const Error&) {
       continue;  // Ops that refuse one shape may take the next.
     }
+  }
+  try {
+    RunOpsOnScene(source, seed);
+  } catch (const Error&) {
+    return;
   }
 }
 
@@ -185,6 +214,8 @@ void FuzzImage(Bytes input) {
   const Size size = decoder.size();
   const Box box{size.height / 3, size.width / 3, (size.height + 1) / 2, (size.width + 1) / 2};
   Require(decoder.Read(box).size() == box.size());
+  decoder.Open(input, true, arena);
+  Require(decoder.ReadValues().size() == size);
 }
 
 // Fuzzes the headers of .npy files and of Megatron's indexes.
@@ -223,11 +254,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     spdlog::set_level(spdlog::level::off);
     google::protobuf::SetLogHandler(nullptr);
     const std::map<std::string, void (*)(seedfeed::Bytes)> targets{
-        {"frames", seedfeed::FuzzFrames},  {"job", seedfeed::FuzzJob},
-        {"state", seedfeed::FuzzState},    {"ring", seedfeed::FuzzRing},
-        {"image", seedfeed::FuzzImage},    {"npy", seedfeed::FuzzNpy},
-        {"text", seedfeed::FuzzText},      {"jpeg", seedfeed::FuzzJpeg},
-        {"seek", seedfeed::FuzzSeekTables}};
+        {"frames", seedfeed::FuzzFrames},   {"job", seedfeed::FuzzJob},
+        {"state", seedfeed::FuzzState},     {"ring", seedfeed::FuzzRing},
+        {"image", seedfeed::FuzzImage},     {"npy", seedfeed::FuzzNpy},
+        {"text", seedfeed::FuzzText},       {"jpeg", seedfeed::FuzzJpeg},
+        {"seek", seedfeed::FuzzSeekTables}, {"coco", seedfeed::FuzzCoco},
+        {"columns", seedfeed::FuzzColumns}};
     const char* name = std::getenv("SEEDFEED_FUZZ");
     return targets.at(name != nullptr ? name : "");
   }();

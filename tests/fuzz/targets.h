@@ -17,4 +17,8 @@ void FuzzJpeg(Bytes input);
 // returns one.
 void FuzzSeekTables(Bytes input);
 
+// These are in annotations.cc.
+void FuzzCoco(Bytes input);
+void FuzzColumns(Bytes input);
+
 }  // namespace seedfeed

@@ -31,6 +31,7 @@ inline double Log(double x) {
   }
   const double s = (m - 1) / (m + 1);
   double sum = 0;
+#pragma GCC unroll 12  // The divisions then become constants.
   for (int n = 23; n >= 1; n -= 2) sum = 1.0 / n + sum * (s * s);
   return exponent * kLn2 + 2 * s * sum;
 }

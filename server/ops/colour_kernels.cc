@@ -27,6 +27,64 @@ HWY_INLINE Reals Real(Levels levels) { return hn::ConvertTo(kReal, hn::PromoteTo
 HWY_INLINE Reals RealAt(const uint8_t* in) { return Real(hn::LoadU(kLevel, in)); }
 HWY_INLINE Levels Cut(Reals value) { return hn::DemoteTo(kLevel, hn::ConvertTo(kWhole, value)); }
 
+using Wholes = hn::Vec<decltype(kWhole)>;
+
+HWY_INLINE Wholes Whole(Reals value) { return hn::ConvertTo(kWhole, value); }
+
+// LoadPixels and StorePixels move between RGB rows and lanes that each have a pixel in their low
+// three bytes. A load reads as many bytes as a whole vector has.
+#if HWY_TARGET == HWY_SCALAR
+
+HWY_INLINE Wholes LoadPixels(const uint8_t* in) {
+  return hn::Set(kWhole, in[0] | in[1] << 8 | in[2] << 16);
+}
+
+HWY_INLINE void StorePixels(Wholes pixels, uint8_t* out) {
+  for (int c = 0; c < 3; ++c) out[c] = static_cast<uint8_t>(hn::GetLane(pixels) >> 8 * c);
+}
+
+#else
+
+constexpr hn::Repartition<uint8_t, decltype(kReal)> kByte;
+using LaneOrder = std::array<int32_t, kMostLanes>;
+using ByteOrder = std::array<uint8_t, 16>;
+
+HWY_INLINE Wholes Reorder(Wholes lanes, const LaneOrder& order) {
+  const Wholes last = hn::Set(kWhole, static_cast<int32_t>(hn::Lanes(kWhole) - 1));
+  const Wholes indices = hn::Min(hn::LoadU(kWhole, order.data()), last);
+  return hn::TableLookupLanes(lanes, hn::IndicesFromVec(kWhole, indices));
+}
+
+HWY_INLINE Wholes ReorderBlocks(Wholes lanes, const ByteOrder& order) {
+  return hn::BitCast(
+      kWhole, hn::TableLookupBytes(hn::BitCast(kByte, lanes), hn::LoadDup128(kByte, order.data())));
+}
+
+HWY_INLINE Wholes LoadPixels(const uint8_t* in) {
+  static constexpr LaneOrder kLanes{0, 1, 2, 2, 3, 4, 5, 5, 6, 7, 8, 8, 9, 10, 11, 11};
+  alignas(16) static constexpr ByteOrder kBytes{0, 1, 2, 2, 3, 4, 5, 5, 6, 7, 8, 8, 9, 10, 11, 11};
+  return ReorderBlocks(Reorder(hn::BitCast(kWhole, hn::LoadU(kByte, in)), kLanes), kBytes);
+}
+
+HWY_INLINE void StorePixels(Wholes pixels, uint8_t* out) {
+  static constexpr LaneOrder kLanes{0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14};
+  alignas(16) static constexpr ByteOrder kBytes{0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14};
+  alignas(64) std::array<int32_t, kMostLanes> packed;
+  hn::Store(Reorder(ReorderBlocks(pixels, kBytes), kLanes), kWhole, packed.data());
+  std::memcpy(out, packed.data(), 3 * hn::Lanes(kWhole));
+}
+
+#endif
+
+template <int kChannel>
+HWY_INLINE Reals LevelOf(Wholes pixels) {
+  return hn::ConvertTo(kReal, hn::And(hn::ShiftRight<8 * kChannel>(pixels), hn::Set(kWhole, 255)));
+}
+
+HWY_INLINE Wholes PixelsOf(Wholes r, Wholes g, Wholes b) {
+  return hn::Or(r, hn::Or(hn::ShiftLeft<8>(g), hn::ShiftLeft<16>(b)));
+}
+
 // Calls `store(i, to)` to write each vector of `width`-byte items. A last partial vector is written
 // to a buffer and copied, so nothing is written past the end.
 template <typename Store>
@@ -47,33 +105,33 @@ void InterpolateLevels(uint8_t* row, const uint8_t* base, size_t bytes, float fa
   });
 }
 
-void GreyPixels(const uint8_t* in, size_t pixels, uint8_t* out) {
+HWY_FLATTEN void GreyPixels(const uint8_t* in, size_t pixels, uint8_t* out) {
   EachVector(pixels, 3, out, [=](size_t x, uint8_t* to) HWY_ATTR {
-    Levels r, g, b;  // NOLINT(readability-isolate-declaration)
-    hn::LoadInterleaved3(kLevel, in + 3 * x, r, g, b);
+    const Wholes rgb = LoadPixels(in + 3 * x);
     // Every sum is a whole number under 2^24, and so exact.
-    const Reals sum = hn::Add(hn::Add(hn::Mul(Real(r), Real(19595)), hn::Mul(Real(g), Real(38470))),
-                              hn::Add(hn::Mul(Real(b), Real(7471)), Real(32768)));
-    const Levels grey = Cut(hn::Mul(sum, Real(0x1p-16F)));
-    hn::StoreInterleaved3(grey, grey, grey, kLevel, to);
+    const Reals sum = hn::Add(
+        hn::Add(hn::Mul(LevelOf<0>(rgb), Real(19595)), hn::Mul(LevelOf<1>(rgb), Real(38470))),
+        hn::Add(hn::Mul(LevelOf<2>(rgb), Real(7471)), Real(32768)));
+    const Wholes grey = hn::ShiftRight<16>(Whole(sum));
+    StorePixels(PixelsOf(grey, grey, grey), to);
   });
 }
 
 // Computes one RGB channel from a hue. `at` is the hue in sixths of a circle, measured from the
 // point where this channel starts to fall from `top`.
-HWY_INLINE Levels Channel(Reals at, Reals top, Reals range) {
-  const Reals k = hn::Sub(at, hn::Mul(Real(6), hn::Floor(hn::Div(at, Real(6)))));
+HWY_INLINE Wholes Channel(Reals at, Reals top, Reals range) {
+  // Rounding can only move k from just under 6 to just under 0, and both give no drop.
+  const Reals k = hn::Sub(at, hn::Mul(Real(6), hn::Floor(hn::Mul(at, Real(1.0F / 6)))));
   const Reals drop = hn::Max(hn::Min(hn::Min(k, hn::Sub(Real(4), k)), Real(1)), Real(0));
-  return Cut(hn::Add(hn::Sub(top, hn::Mul(range, drop)), Real(0.5F)));
+  return Whole(hn::Add(hn::Sub(top, hn::Mul(range, drop)), Real(0.5F)));
 }
 
-void TurnHues(uint8_t* row, size_t pixels, float turn) {
+HWY_FLATTEN void TurnHues(uint8_t* row, size_t pixels, float turn) {
   EachVector(pixels, 3, row, [=](size_t x, uint8_t* to) HWY_ATTR {
-    Levels red, green, blue;  // NOLINT(readability-isolate-declaration)
-    hn::LoadInterleaved3(kLevel, row + 3 * x, red, green, blue);
-    const Reals r = Real(red);
-    const Reals g = Real(green);
-    const Reals b = Real(blue);
+    const Wholes rgb = LoadPixels(row + 3 * x);
+    const Reals r = LevelOf<0>(rgb);
+    const Reals g = LevelOf<1>(rgb);
+    const Reals b = LevelOf<2>(rgb);
     const Reals top = hn::Max(hn::Max(r, g), b);
     const Reals range = hn::Sub(top, hn::Min(hn::Min(r, g), b));
     const Reals around = hn::IfThenElse(
@@ -81,9 +139,10 @@ void TurnHues(uint8_t* row, size_t pixels, float turn) {
         hn::IfThenElse(hn::Eq(top, g), hn::Add(hn::Sub(b, r), hn::Mul(range, Real(2))),
                        hn::Add(hn::Sub(r, g), hn::Mul(range, Real(4)))));
     const Reals hue = hn::Add(hn::Div(around, hn::Max(range, Real(1))), Real(6 * turn));
-    hn::StoreInterleaved3(Channel(hn::Add(hue, Real(5)), top, range),
-                          Channel(hn::Add(hue, Real(3)), top, range),
-                          Channel(hn::Add(hue, Real(1)), top, range), kLevel, to);
+    StorePixels(PixelsOf(Channel(hn::Add(hue, Real(5)), top, range),
+                         Channel(hn::Add(hue, Real(3)), top, range),
+                         Channel(hn::Add(hue, Real(1)), top, range)),
+                to);
   });
 }
 

@@ -86,7 +86,7 @@ HWY_INLINE I32s PixelSum(const uint8_t* in, ptrdiff_t gap, ptrdiff_t channels,
                       RepeatPair(weights + k));
   };
   I32s sum = hn::Zero(kI32);
-#pragma GCC unroll 2
+#pragma GCC unroll 3
   for (int k = 0; k < count; k += 4) {
     const U8s pixels = LoadBlocks(in + k * channels, gap);
     sum = hn::Add(sum, weigh(pixels, near, k));
@@ -129,6 +129,9 @@ void FilterAcross(const Image& in, const Taps& taps, const Image& out) {
   if (taps.count == 2) return Across<2>(in, taps, out);
   if (taps.count == 4) return Across<4>(in, taps, out);
   if (taps.count == 6) return Across<6>(in, taps, out);
+  if (taps.count == 8) return Across<8>(in, taps, out);
+  if (taps.count == 10) return Across<10>(in, taps, out);
+  if (taps.count == 12) return Across<12>(in, taps, out);
   Across<0>(in, taps, out);
 }
 

@@ -77,18 +77,44 @@ void Allocate(Taps& taps, Arena& arena) {
   std::ranges::fill(taps.weights, 0);
 }
 
-// Sets the weights of output `place`, which start at input `low`. `sums` holds their running sums.
-void Weigh(Taps& taps, size_t place, int low, std::span<const double> sums) {
+// Sets the start of output `place`, and returns where the weight of input `low` goes.
+int16_t* Place(Taps& taps, size_t place, int low) {
   // The start moves left if the zero weights at the end would reach past the last input.
   const int start = std::max(std::min(low, taps.inputs - taps.count), 0);
   taps.start[place] = start;
-  int16_t* weights = &taps.weights[place * taps.count + (low - start)];
+  return &taps.weights[place * taps.count + (low - start)];
+}
+
+// Sets the weights of output `place`, which start at input `low`. `sums` holds their running sums.
+void Weigh(Taps& taps, size_t place, int low, std::span<const double> sums) {
+  int16_t* weights = Place(taps, place, low);
   // Rounding the running sum keeps the total exact, so a flat image stays flat at any scale.
   int before = 0;
   for (const double sum : sums) {
     const int upto = Floor(sum / sums.back() * (1 << kWeightBits) + 0.5);
     *weights++ = static_cast<int16_t>(upto - before);
     before = upto;
+  }
+}
+
+// Drops the taps that have a weight of zero at either end of every output's.
+void Trim(Taps& taps, Arena& arena) {
+  const Taps wide = taps;
+  const auto used = [&wide](size_t place) {
+    std::span<const int16_t> weights = wide.weights.subspan(place * wide.count, wide.count);
+    int low = wide.start[place];
+    for (; weights.front() == 0; ++low) weights = weights.subspan(1);
+    while (weights.back() == 0) weights = weights.first(weights.size() - 1);
+    return std::pair(low, weights);
+  };
+  taps.count = 0;
+  for (int i = 0; i < taps.outputs; ++i) {
+    taps.count = std::max(taps.count, static_cast<int>(used(i).second.size()));
+  }
+  Allocate(taps, arena);
+  for (int i = 0; i < taps.outputs; ++i) {
+    const auto [low, weights] = used(i);
+    std::ranges::copy(weights, Place(taps, i, low));
   }
 }
 
@@ -135,6 +161,10 @@ Taps Taps::Convolution(int length, std::span<const double> kernel, Arena& arena)
   const std::span<double> room = arena.Make<double>(kernel.size());
   for (int i = 0; i < length; ++i) {
     const int low = std::max(i - radius, 0);
+    if (i > radius && i + radius < length) {  // Away from the ends, the weights repeat.
+      std::copy_n(Place(taps, radius, 0), kernel.size(), Place(taps, i, low));
+      continue;
+    }
     const std::span<double> sums = room.first(std::min(i + radius + 1, length) - low);
     std::ranges::fill(sums, 0);
     for (int k = -radius; k <= radius; ++k) {
@@ -144,6 +174,7 @@ Taps Taps::Convolution(int length, std::span<const double> kernel, Arena& arena)
     std::partial_sum(sums.begin(), sums.end(), sums.begin());
     Weigh(taps, i, low, sums);
   }
+  Trim(taps, arena);
   return taps;
 }
 

@@ -31,14 +31,39 @@ HWY_INLINE Pixels Offsets(Places whole, int size, ptrdiff_t stride) {
   return hn::Mul(hn::ConvertTo(kPixel, inside), hn::Set(kPixel, static_cast<int32_t>(stride)));
 }
 
-// This is a scalar loop, because Highway's gathers need aligned elements and pixels are not
-// aligned.
-HWY_INLINE Pixels Gather(const Image& in, Pixels offsets) {
-  alignas(64) std::array<int32_t, 16> lanes;
-  hn::Store(offsets, kPixel, lanes.data());
-  for (size_t i = 0; i < hn::Lanes(kPixel); ++i) std::memcpy(&lanes[i], in.data + lanes[i], 4);
-  return hn::Load(kPixel, lanes.data());
-}
+// The pixels of a square of kTaps by kTaps taps, for each lane.
+template <int kTaps>
+class Neighbours {
+ public:
+  // The square starts at `left` and `top`. The loop is scalar, because Highway's gathers need
+  // aligned elements. All taps are fetched before any is used, since a vector load stalls on
+  // scalar stores that have only just been made.
+  HWY_INLINE Neighbours(const Image& in, Places left, Places top) {
+    alignas(64) std::array<Lanes, kTaps> rows;
+    alignas(64) std::array<Lanes, kTaps> columns;
+    for (int i = 0; i < kTaps; ++i) {
+      const Places step = All(static_cast<float>(i));
+      hn::Store(Offsets(hn::Add(top, step), in.height, in.stride), kPixel, rows[i].data());
+      hn::Store(Offsets(hn::Add(left, step), in.width, in.channels), kPixel, columns[i].data());
+    }
+    const uint8_t* const data = in.data;
+    for (size_t lane = 0; lane < hn::Lanes(kPixel); ++lane) {
+#pragma GCC unroll 16
+      for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+        std::memcpy(&taps_[tap][lane], data + rows[tap / kTaps][lane] + columns[tap % kTaps][lane],
+                    4);
+      }
+    }
+  }
+
+  HWY_INLINE Pixels At(int row, int column) const {
+    return hn::Load(kPixel, taps_[row * kTaps + column].data());
+  }
+
+ private:
+  using Lanes = std::array<int32_t, 16>;
+  alignas(64) std::array<Lanes, size_t{kTaps} * kTaps> taps_;
+};
 
 // Returns the weight of one tap for a point that lies `d` past a pixel. Tap 0 is that pixel, and
 // tap 1 is the next. The cubic kernel is Pillow's.
@@ -64,9 +89,7 @@ HWY_INLINE Pixels Packed(Places sum) {
 
 template <int kTaps>
 HWY_INLINE Pixels Sample(const Image& in, Places x, Places y) {
-  if (kTaps == 1) {
-    return Gather(in, hn::Add(Offsets(x, in.width, in.channels), Offsets(y, in.height, in.stride)));
-  }
+  if (kTaps == 1) return Neighbours<1>(in, x, y).At(0, 0);
   x = hn::Sub(x, All(0.5F));
   y = hn::Sub(y, All(0.5F));
   const Places left = hn::Floor(x);
@@ -74,11 +97,13 @@ HWY_INLINE Pixels Sample(const Image& in, Places x, Places y) {
   Places r = All(0);
   Places g = r;
   Places b = r;
-  for (int j = 1 - kTaps / 2; j <= kTaps / 2; ++j) {
-    const Pixels row = Offsets(hn::Add(top, All(static_cast<float>(j))), in.height, in.stride);
-    for (int i = 1 - kTaps / 2; i <= kTaps / 2; ++i) {
-      const Places column = hn::Add(left, All(static_cast<float>(i)));
-      const Pixels pixels = Gather(in, hn::Add(row, Offsets(column, in.width, in.channels)));
+  constexpr int kFirst = 1 - kTaps / 2;
+  const Neighbours<kTaps> neighbours(in, hn::Add(left, All(kFirst)), hn::Add(top, All(kFirst)));
+#pragma GCC unroll 4
+  for (int j = kFirst; j <= kTaps / 2; ++j) {
+#pragma GCC unroll 4
+    for (int i = kFirst; i <= kTaps / 2; ++i) {
+      const Pixels pixels = neighbours.At(j - kFirst, i - kFirst);
       const Places weight =
           hn::Mul(Weight<kTaps>(i, hn::Sub(x, left)), Weight<kTaps>(j, hn::Sub(y, top)));
       r = hn::Add(r, hn::Mul(weight, Level<0>(pixels)));

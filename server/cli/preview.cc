@@ -11,11 +11,14 @@
 #include "server/cli/files.h"
 #include "server/cli/replay.h"
 #include "server/ops/pipeline.h"
+#include "server/ops/resample.h"
 
 namespace seedfeed {
 namespace {
 
 constexpr int kGap = 4;
+// Images of unequal size are shrunk to this side, so that one large image does not dwarf the rest.
+constexpr int kLongestRaggedSide = 512;
 
 // Changes the transform so that its output is an image that DrawPixels can read. No random draw
 // changes.
@@ -41,6 +44,40 @@ class Tile {
   Tile(const Replay& replay, size_t row, size_t view) : replay_(replay), row_(row), view_(view) {}
 
   Size size() const {
+    const Size full = FullSize();
+    const int64_t longest = std::max(full.height, full.width);
+    if (!fields()[*Find(proto::Field::IMAGE)].ragged || longest <= kLongestRaggedSide) return full;
+    const auto shrunk = [longest](int64_t side) {
+      return static_cast<int>((side * kLongestRaggedSide + longest - 1) / longest);
+    };
+    return {shrunk(full.height), shrunk(full.width)};
+  }
+
+  void Draw(const Image& tile) const {
+    Arena arena;
+    const Image full = Image::Make(FullSize(), 3, arena);
+    DrawImageAndMasks(full);
+    const auto taps = [&arena](int in, int out) {
+      return Taps::Make(in, out, 0, out, /*flip=*/false, {Filter::kBilinear}, arena);
+    };
+    const Image shrunk =
+        Resample(full, taps(full.width, tile.width), taps(full.height, tile.height), arena);
+    for (int y = 0; y < tile.height; ++y) std::copy_n(shrunk.Row(y), tile.row_bytes(), tile.Row(y));
+
+    const auto boxes = Find(proto::Field::BOXES);
+    if (!boxes) return;
+    const Cell cell = replay_.Value(*boxes, row_);
+    const float scale = static_cast<float>(tile.width) / static_cast<float>(full.width);
+    for (int64_t i = 0; i < cell.shape[0]; ++i) {
+      std::array<float, 4> box{};
+      std::memcpy(box.data(), &cell.bytes[i * sizeof box], sizeof box);
+      for (float& it : box) it *= scale;
+      DrawBox(box.data(), i, LabelOfBox(i), tile);
+    }
+  }
+
+ private:
+  Size FullSize() const {
     const Output& output = replay_.dataset().source().pipeline()->output(view_);
     if (!replay_.rows()[row_].made) return output.size;
     const Cell image = replay_.Value(*Find(proto::Field::IMAGE), row_);
@@ -48,7 +85,7 @@ class Tile {
     return {static_cast<int>(image.shape[first]), static_cast<int>(image.shape[first + 1])};
   }
 
-  void Draw(const Image& tile) const {
+  void DrawImageAndMasks(const Image& tile) const {
     DrawPixels(replay_.Value(*Find(proto::Field::IMAGE), row_).bytes.data(),
                replay_.dataset().source().pipeline()->output(view_), tile);
     if (const auto mask = Find(proto::Field::MASK)) {
@@ -60,15 +97,8 @@ class Tile {
         DrawMask(&cell.bytes[cell.bytes.size() / cell.shape[0] * i], TypeOf(*masks), i, tile);
       }
     }
-    if (const auto boxes = Find(proto::Field::BOXES)) {
-      const Cell cell = replay_.Value(*boxes, row_);
-      for (int64_t i = 0; i < cell.shape[0]; ++i) {
-        DrawBox(reinterpret_cast<const float*>(cell.bytes.data()) + 4 * i, i, LabelOfBox(i), tile);
-      }
-    }
   }
 
- private:
   const std::vector<FieldSpec>& fields() const { return replay_.dataset().layout().fields(); }
   DType TypeOf(size_t field) const { return fields()[field].dtype; }
 

@@ -199,3 +199,14 @@ def test_preview_draws_views_masks_and_boxes(tmp_path):
     expected[17:33, 22:53] = False
     for left, step in [(4, 1), (68, -1)]:
         assert np.array_equal((sheet[18:58, left : left + 60] != 128).any(2), expected[:, ::step])
+
+
+def test_preview_shrinks_a_large_ragged_image_with_its_boxes(tmp_path):
+    save(np.full((1024, 2048, 3), 128, np.uint8), tmp_path / "0.png")
+    source = sf.Images(["0.png"], root=tmp_path, boxes=[[[400, 200, 1200, 800]]], ragged=True)
+    (tmp_path / "job.json").write_text(sf.DataLoader(source).job_json())
+    cli("preview", tmp_path / "job.json", "--output", tmp_path / "out.png")
+    sheet = np.asarray(Image.open(tmp_path / "out.png"))
+    assert sheet.shape == (278, 520, 3)
+    rows, columns = np.nonzero((sheet[18:274, 4:516] != 128).any(2))
+    assert (columns.min(), rows.min(), columns.max(), rows.max()) == (100, 50, 299, 199)

@@ -9,19 +9,29 @@ from pathlib import Path
 
 import numpy as np
 
+import annotating
 import operations
 import other_photos
 import scale
 from chart import draw
 from scale import ROUNDS
 
-FIGURES = scale.FIGURES | operations.FIGURES
+FIGURES = scale.FIGURES | operations.FIGURES | annotating.FIGURES
 
 DALIS = ("dali", "dali-pypi")
 # The last Seedfeed that left all JPEGs to libjpeg-turbo. `./run bench` builds its daemon.
 LIBJPEG = "seedfeed-libjpeg"
 OPTIONAL = ("ffcv", "spdl", "grain", "dali-pypi", LIBJPEG)
 
+TORCHES = ("torch-pillow", "torch-decode_image")
+VISION = {
+    "compose": {**dict.fromkeys(TORCHES, 3.5), "seedfeed-made-in-call": None},
+    "deit": {"torch-pillow": 4},
+    "simclr": dict.fromkeys((*TORCHES, "torch-pillow-blur"), 8),
+    "dino": dict.fromkeys((*TORCHES, "torch-pillow-blur"), 8),
+    "segmentation": dict.fromkeys(TORCHES, 3),
+    "detection": dict.fromkeys(TORCHES, 3),
+}
 # Maps each workload to its peers, and each peer to the ratio that Seedfeed should reach, if any.
 WORKS = {
     "uint8": {
@@ -35,6 +45,7 @@ WORKS = {
     "subsampled": {LIBJPEG: 1.5, **dict.fromkeys(DALIS)},
     "large": {LIBJPEG: 1.5},
     "cached": {LIBJPEG: 1, **dict.fromkeys(DALIS, 15)},
+    **VISION,
     "tokens": {"torch": 10},
     "python-integers": {"torch": 7},
     "python-tensors": {"torch": 4},
@@ -79,13 +90,16 @@ def rates(work, photos, build, scratch, ratios):
     if work in ("subsampled", "large"):
         getattr(other_photos, work)(photos, scratch / work)
         photos = scratch / work
+    if work in ("segmentation", "detection"):
+        annotating.annotated(photos, scratch / "annotated")
+    program = "python_costs.py" if work == "short-epochs" else "contenders.py"
+    program = "vision.py" if work in VISION else program
     ours = ["seedfeed", *["seedfeed-first"] * (work in FIRST_EPOCHS)]
     measured = {loader: [] for loader in (*ours, *WORKS[work])}
     for _ in range(ROUNDS):
         for loader in list(measured):
             try:
                 arguments = work, loader, photos, scratch
-                program = "python_costs.py" if work == "short-epochs" else "contenders.py"
                 measured[loader] += measure(build, loader, program, *arguments)
             except RuntimeError as error:
                 if loader not in OPTIONAL:

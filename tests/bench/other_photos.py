@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 LARGE_PHOTOS, TILE, TILES_ON_A_SIDE = 32, (500, 375), 8
 
 
-def _listed(photos):
+def listed(photos):
     return sorted(path for path in Path(photos).glob("*/*") if path.name[0] != ".")
 
 
@@ -19,7 +19,7 @@ def _save(image, path, quality):
 
 def subsampled(photos, folder):
     """Saves each photo again as 4:2:0 at quality 85."""
-    for path in _listed(photos):
+    for path in listed(photos):
         _save(Image.open(path).convert("RGB"), folder / path.parent.name / f"{path.stem}.jpg", 85)
 
 
@@ -29,7 +29,7 @@ def large(photos, folder):
     Each is a mosaic of photos at their own size. An enlarged photo would have no fine detail, and
     so be quicker to decode than a camera's.
     """
-    paths, chance = _listed(photos), random.Random(0)
+    paths, chance = listed(photos), random.Random(0)
     for number in range(LARGE_PHOTOS):
         mosaic = Image.new("RGB", (TILE[0] * TILES_ON_A_SIDE, TILE[1] * TILES_ON_A_SIDE))
         for place, path in enumerate(chance.choices(paths, k=TILES_ON_A_SIDE**2)):

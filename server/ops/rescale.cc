@@ -1,5 +1,5 @@
-// The ops that resize both sides by one factor: ScaleJitter, RandomShortestSize and timm's
-// ResizeKeepRatio.
+// The ops that resize both sides by one factor: ScaleJitter, RandomShortestSize, RandomResize and
+// timm's ResizeKeepRatio.
 #include <algorithm>
 
 #include "common/base/fail.h"
@@ -84,6 +84,35 @@ class RandomShortestSize : public Op {
   Filter filter_;
 };
 
+class RandomResize : public Op {
+ public:
+  explicit RandomResize(const proto::RandomResize& spec)
+      : least_(static_cast<int>(ParseNumber(spec.min_size(), "min_size", {1, kMaxSide}))),
+        end_(static_cast<int>(ParseNumber(spec.max_size(), "max_size", {least_ + 1.0, kMaxSide}))),
+        filter_(Filter::Parse(spec.interpolation(), spec.antialias())) {}
+
+  void Describe(Output& output) override {
+    RequireLevels(output);
+    output.size = Target(output.size, least_);
+    output.sizing = Sizing::kDrawn;
+  }
+
+  void Apply(Canvas& canvas, Draws& draws) const override {
+    ResizeAndNote(canvas, Target(canvas.size(), least_ + draws.UpTo(end_ - least_ - 1)), filter_);
+  }
+
+ private:
+  static Size Target(Size in, int shorter) {
+    const double before = std::min(in.height, in.width);
+    return {ScaledSide(1.0 * shorter * in.height / before),
+            ScaledSide(1.0 * shorter * in.width / before)};
+  }
+
+  int least_;
+  int end_;
+  Filter filter_;
+};
+
 class TimmResize : public Op {
  public:
   explicit TimmResize(const proto::TimmResize& spec)
@@ -116,6 +145,7 @@ class TimmResize : public Op {
 
 SEEDFEED_REGISTER_OP(scale_jitter, ScaleJitter);
 SEEDFEED_REGISTER_OP(random_shortest_size, RandomShortestSize);
+SEEDFEED_REGISTER_OP(random_resize, RandomResize);
 SEEDFEED_REGISTER_OP(timm_resize, TimmResize);
 
 }  // namespace

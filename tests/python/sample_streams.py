@@ -47,9 +47,8 @@ def timms(**options):
 
 def scribble(image, target):
     target["labels"] += random.randrange(100)
-    return image.point(
-        lambda level, shift=int(sf.rng().integers(256)): (level + shift) % 256
-    ), target
+    shift = int(sf.rng().integers(256))
+    return image.point(lambda level: (level + shift) % 256), target
 
 
 class Twice:
@@ -112,6 +111,7 @@ NATIVE = {
         sf.RandomShortestSize([9, 14], 18, "nearest-exact"),
         sf.ToDtype({"image": "float32", "mask": "int64"}),
     ),
+    "random resize": lambda: moved(sf.RandomResize(9, 30), sf.CenterCrop(12)),
     "channels": lambda: moved(sf.Grayscale(), sf.Identity(), sf.RandomInvert(), sf.RGB()),
     "changes": lambda: moved(
         sf.RandomOrder(
@@ -155,7 +155,7 @@ def digest(rows):
 
 
 def record(name):
-    """A stream's digest, a state from within it and, if it is native, its job and that one's digest."""
+    """Records a stream's digest, a state from within it and, if it is native, its job."""
     loader = loader_of(name)
     next(iter(loader))
     entry = {"rows": digest(pull_records(loader_of(name), 3)), "state": loader.state_dict()}

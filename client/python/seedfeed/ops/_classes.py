@@ -311,6 +311,16 @@ class RandomShortestSize(Op):
 
 
 @dataclass(frozen=True)
+class RandomResize(Op):
+    """Resizes the shorter side to a size from `min_size` up to, but not including, `max_size`."""
+
+    min_size: int
+    max_size: int
+    interpolation: Any = DEFAULT
+    antialias: bool | None = DEFAULT
+
+
+@dataclass(frozen=True)
 class RandomZoomOut(Op):
     """Puts the image at a random place on a larger one, with probability `p`."""
 

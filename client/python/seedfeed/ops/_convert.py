@@ -15,7 +15,7 @@ from seedfeed.ops._op import Op, by_target, interpolation_name, op_classes
 from seedfeed.ops._timm import from_timm
 
 _TORCHVISION, _TIMM = "torchvision.transforms", "timm.data."
-_RESIZES = ("Resize", "RandomResizedCrop", "ScaleJitter", "RandomShortestSize")
+_RESIZES = ("Resize", "RandomResizedCrop", "ScaleJitter", "RandomShortestSize", "RandomResize")
 _TO_TENSOR = ("PILToTensor", "ToImage", "MaybePILToTensor")
 # These change only the Python type that holds an image or its boxes, or cut boxes that are cut
 # already. So they need no native op.
@@ -96,6 +96,8 @@ class Converter:
         if name in ("ToImage", "ToPureTensor"):
             self.types.wrapped = name == "ToImage"
         if name in _WITHOUT_EFFECT or (name == "MaybeToTensor" and PILLOW not in self.types.theirs):
+            return []
+        if name == "ToPILImage" and step.mode is None and self.types.to_pillow():
             return []
         if name in ("ToTensor", "MaybeToTensor"):
             self.types.scale_pillow(step)

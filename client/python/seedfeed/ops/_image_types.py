@@ -34,6 +34,13 @@ class ImageTypes:
     def to_tensor(self) -> None:
         self.theirs = frozenset(_LEVELS if it == PILLOW else it for it in self.theirs)
 
+    def to_pillow(self) -> bool:
+        """Follows ToPILImage, unless that would change the values. Returns whether it did."""
+        if self._ours != _LEVELS or not self.theirs <= {PILLOW, _LEVELS}:
+            return False
+        self.theirs, self.wrapped = frozenset({PILLOW}), False
+        return True
+
     def scale_pillow(self, op: Any) -> None:
         """Follows ToTensor."""
         if self.theirs != {PILLOW}:

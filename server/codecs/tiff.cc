@@ -20,12 +20,12 @@ class TiffCodec : public Codec {
     at_ = 0;
     arena_ = &arena;
     error_[0] = '\0';
+    ended_early_ = false;
     // Handlers are set for this file alone, since Pillow may use libtiff in the same process.
     const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(
         TIFFOpenOptionsAlloc(), TIFFOpenOptionsFree);
     TIFFOpenOptionsSetErrorHandlerExtR(options.get(), NoteError, this);
-    TIFFOpenOptionsSetWarningHandlerExtR(
-        options.get(), [](TIFF*, void*, const char*, const char*, va_list) { return 1; }, nullptr);
+    TIFFOpenOptionsSetWarningHandlerExtR(options.get(), NoteWarning, this);
     TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), static_cast<tmsize_t>(MostBlockBytes()));
     tiff_.reset(TIFFClientOpenExt(
         "the file", "r", this, ReadBytes, [](thandle_t, void*, tmsize_t) { return tmsize_t{0}; },
@@ -86,6 +86,8 @@ class TiffCodec : public Codec {
         const Box part{static_cast<int>(top), static_cast<int>(left),
                        static_cast<int>(std::min(high, size_.height - top)),
                        static_cast<int>(std::min(wide, size_.width - left))};
+        // libtiff reports a fax strip that ends early as read in full, and leaves the rest alone.
+        std::ranges::fill(block, 0);
         Check(read(tiff_.get(), number++, block.data(), std::ssize(block)) >= stride * part.height);
         Unpack(block.data(), stride, bits, values.Crop(part));
       }
@@ -131,7 +133,16 @@ class TiffCodec : public Codec {
     return 1;
   }
 
+  static int NoteWarning(TIFF* /*tiff*/, void* handle, const char* /*module*/, const char* format,
+                         va_list /*arguments*/) {
+    if (std::string_view(format).starts_with("Premature EOF")) {
+      static_cast<TiffCodec*>(handle)->ended_early_ = true;
+    }
+    return 1;
+  }
+
   void Check(bool succeeded) const {
+    if (ended_early_) Fail<BadSample>("the TIFF is truncated");
     if (succeeded) return;
     Fail<BadSample>("cannot decode the TIFF: {}",
                     error_[0] != '\0' ? error_.data() : "it is damaged");
@@ -148,6 +159,7 @@ class TiffCodec : public Codec {
   uint64_t at_ = 0;
   Arena* arena_ = nullptr;
   std::array<char, 256> error_{};
+  bool ended_early_ = false;
   std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, TIFFClose};
   Size size_;
 };

@@ -26,17 +26,22 @@ SlotBudget::SlotBudget(const proto::Job& job, const BatchLayout* layout, uint32_
     const uint64_t bytes = layout->LikelyBytes(job.batch_size());
     limits.batch_bytes.Check("the size of a batch in bytes", bytes);
     if (!job.has_prefetch()) {
-      const uint64_t room = (limits.prefetch_bytes.value() - reserved_by_all) / bytes;
+      const uint64_t margin = layout->has_heap() ? 8 : 1;  // A ragged batch's size is a guess.
+      const uint64_t room = (limits.prefetch_bytes.value() - reserved_by_all) / bytes / margin;
       prefetch_ = std::clamp<uint64_t>(room, 1, DefaultPrefetch(bytes, job.batch_size(), workers));
     }
     reserved_ = prefetch_ * bytes;
     limits.prefetch_bytes.Check("the memory for this daemon's prefetched batches",
                                 reserved_by_all + reserved_);
   }
-  // The size of a Python batch or a ragged one is unknown, so its slots are as large as the limit
-  // allows. They are sparse, so the unused part takes no memory.
-  const uint64_t bytes = layout != nullptr && !layout->has_heap() ? layout->Bytes(job.batch_size())
-                                                                  : limits.batch_bytes.value();
+  // The size of a Python batch or a ragged one is unknown, so its slots are as large as the limits
+  // allow. They are sparse, so the unused part takes no memory.
+  uint64_t bytes = limits.batch_bytes.value();
+  if (layout != nullptr && layout->has_heap()) {
+    bytes = std::min(bytes, limits.prefetch_bytes.value() / std::max(prefetch_, 1U));
+  } else if (layout != nullptr) {
+    bytes = layout->Bytes(job.batch_size());
+  }
   // Each slot is mapped on its own, so it must start on a page boundary on any architecture.
   constexpr uint64_t kLargestPage = 1 << 16;
   slot_bytes_ = (bytes + kLargestPage - 1) / kLargestPage * kLargestPage;

@@ -44,6 +44,8 @@ std::optional<int64_t> WholeNumberIn(std::string_view text) {
   return NumberIn<int64_t>(text.ends_with(".0") ? text.substr(0, text.size() - 2) : text);
 }
 
+int Side(int64_t stated) { return static_cast<int>(std::clamp<int64_t>(stated, 0, kMaxSide)); }
+
 class CocoReader {
  public:
   explicit CocoReader(bool outlines) : outlines_(outlines) {}
@@ -203,6 +205,7 @@ class CocoReader {
   }
 
   void TakeOutline(JsonScalar value) {
+    if (in_runs_ && inner_key_ == "size" && entry_.height == 0) entry_.height = Whole(value.text);
     if (in_runs_ && inner_key_ != "counts") return;
     if (in_runs_ && depth_ == kInMember && value.type == JsonScalar::kText) {
       BeginPart();
@@ -229,13 +232,10 @@ class CocoReader {
       return;
     }
     if (entry_.name.value_or("").empty()) Fail("it has no file_name");
-    const auto side = [](int64_t it) {
-      return static_cast<int>(std::clamp<int64_t>(it, 0, kMaxSide));
-    };
     const bool sized = entry_.height > 0 && entry_.width > 0;
     Reference(*entry_.id);
     file_.pictures.push_back(
-        {*entry_.id, *entry_.name, sized ? Size{side(entry_.height), side(entry_.width)} : Size()});
+        {*entry_.id, *entry_.name, sized ? Size{Side(entry_.height), Side(entry_.width)} : Size()});
   }
 
   void EndAnnotation() {
@@ -247,7 +247,7 @@ class CocoReader {
     if (pictures_of_.size() == UINT32_MAX) Fail("the file has too many annotations");
     pictures_of_.push_back(Reference(*entry_.image_id));
     file_.annotations.push_back({NumberIn<int64_t>(entry_.id.value_or("")), *entry_.category,
-                                 entry_.box, entry_.crowd, words_});
+                                 entry_.box, entry_.crowd, words_, Side(entry_.height)});
   }
 
   bool outlines_;

@@ -27,6 +27,7 @@ struct CocoFile {
     std::array<float, 4> box{};  // x, y, width and height.
     bool crowd = false;
     std::vector<int32_t> outline;  // See outline.h.
+    int runs_height = 0;           // Run lengths may state their mask's height.
   };
 
   // Names an annotation for a message, by its id if it has one.

@@ -107,11 +107,13 @@ class RandomOrder : public Op {
 
   // Every two ops meet in both orders when the list is taken forwards and backwards.
   void Describe(Output& output) override {
+    const int channels = output.channels;
     Output backwards = output;
     std::optional<bool> blends;
     for (size_t i = 0; i < ops_.size(); ++i) {
       DescribeBranch(ops_[ops_.size() - 1 - i], backwards, blends);
       DescribeBranch(ops_[i], output, blends);
+      if (output.channels != channels) Fail("it cannot hold an op that changes the channels");
     }
     if (*blends) Fail("it cannot hold MixUp or CutMix");
     MergeBranch(backwards, output);

@@ -156,7 +156,9 @@ void MaskMap::Gather(const Image& in, Out* out) const {
 void MaskMap::Write(const Mask& mask, DType dtype, std::byte* out) const {
   WithMaskType(dtype, [&]<typename Out>(Out) {
     for (const double fill : fills_) {
-      if (!Fits<Out>(fill)) Fail("a mask of {} cannot hold the fill {}", NameOf(dtype), fill);
+      if (!Fits<Out>(fill) || (dtype == DType::kBool && fill > 1)) {
+        Fail("a mask of {} cannot hold the fill {}", NameOf(dtype), fill);
+      }
     }
     WithMaskType(mask.dtype, [&]<typename In>(In) {
       CheckMaskValues<In, Out>(mask.values, dtype);

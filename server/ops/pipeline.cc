@@ -165,6 +165,9 @@ void Pipeline::WriteImage(size_t view, Canvas& canvas, std::byte* out) const {
   Output output = views_[view].output;
   output.size = canvas.size();
   const Image& image = canvas.Pixels();
+  if (image.channels != output.channels) {
+    Fail("the image has {} channels, where {} were expected", image.channels, output.channels);
+  }
   canvas.trace().Lap(kOpsStage);
   const bool halves = SizeOf(row_dtype(view)) == 2;
   void* written = halves ? canvas.arena().Allocate(output.values() * sizeof(float)) : out;

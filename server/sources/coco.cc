@@ -55,6 +55,10 @@ std::array<float, 4> CheckedBox(const CocoFile& coco, uint32_t place,
   try {
     CheckBox(box, picture.size, /*clip=*/true);
     if (sized) CheckOutline(annotation.outline, picture.size);
+    if (sized && annotation.runs_height != 0 && annotation.runs_height != picture.size.height) {
+      Fail("its run lengths are for a mask {} high, but its image is {} high",
+           annotation.runs_height, picture.size.height);
+    }
     advice = "; a bbox is [x, y, width, height], and clip=True cuts each to its image";
     CheckBox(box, picture.size, clip || !sized);
   } catch (const Error& error) {

@@ -72,18 +72,22 @@ std::string ColumnParser::ChooseType() {
   uint64_t numbers = 0;
   uint64_t words = 0;
   uint64_t first_word = 0;
-  bool whole = !first_missing_;
+  bool whole = true;
+  bool large = false;  // Whether float32 would round one of the whole numbers.
   for (uint64_t i = 0; i < cells_.own_ends.size(); ++i) {
     const std::string_view cell = AsNumeral(cells_.Row(i));
     if (lists_ == 0 && LooksLikeAnId(cell)) return "text";
     if (NumberIn<double>(cell)) {
       ++numbers;
       whole = whole && NumberIn<int64_t>(cell);
+      large = large || std::abs(NumberIn<double>(cell).value_or(0)) > 1 << 24;
     } else if (!cell.empty() && words++ == 0) {
       first_word = i;
     }
   }
-  if (words == 0 || lists_ > 0) return whole ? "int64" : "float32";
+  if (words == 0 || lists_ > 0) {
+    return whole && !first_missing_ ? "int64" : whole && large ? "float64" : "float32";
+  }
   if (numbers > words) {
     FailAt(first_word,
            fmt::format("is not a number, though {} of its cells are; mend it, or ask for "

@@ -31,6 +31,14 @@ void CheckGiven(const NewColumn& column) {
   }
 }
 
+// Returns whether there are several float32 boxes, and all look like shares of their image's sides.
+bool AreAllFractions(std::string_view boxes) {
+  for (size_t at = 0; at + sizeof(float) <= boxes.size(); at += sizeof(float)) {
+    if (RealAt(&boxes[at], DType::kFloat32) > 1) return false;
+  }
+  return boxes.size() > 4 * sizeof(float);
+}
+
 }  // namespace
 
 NewColumn NewColumn::Given(const proto::Values& values, const std::string& name, Scanner& scanner) {
@@ -109,7 +117,7 @@ void FindBoxes(std::vector<NewColumn>& columns) {
     const std::string& name = column.field.name();
     const bool labels = name == "label" || name == "labels";
     if (column.field.kind() != proto::Field::ARRAY || column.field.shape().empty() ||
-        (!labels && column.field.shape(0) != kVaries) || column.rows() != counts.size()) {
+        (!labels && axes == 1) || column.rows() != counts.size()) {
       continue;
     }
     const std::vector<uint64_t> own = count(column, false);
@@ -128,6 +136,10 @@ void AddColumn(const NewColumn& column, Hash& hash, Summarizer& summary, proto::
   if (field.name().empty()) Fail("every column needs a name");
   if (std::ranges::count(catalog.fields(), field.name(), &proto::Field::name) > 0) {
     Fail("the source has a field '{}' already; give the column another name", field.name());
+  }
+  if (field.kind() == proto::Field::BOXES && AreAllFractions(column.bytes().data)) {
+    scanner.warnings.emplace_back(
+        "no coordinate in 'boxes' is over 1, but boxes must be in pixels");
   }
   if (field.store() != proto::Field::ROW) {
     if (column.rows() != catalog.samples()) {

@@ -22,6 +22,12 @@ size_t ViewsOf(const Source& source) {
                                                                        : 0;
 }
 
+// Arrays that have no transform are always stacked.
+bool HasPlainArrays(const proto::Source& spec) {
+  return (spec.has_arrays() && spec.transform().empty()) ||
+         std::ranges::any_of(PartsOf(spec), HasPlainArrays);
+}
+
 class MixSource : public Source {
  public:
   MixSource(const proto::Source& spec, const proto::Catalog& catalog, IndexReader& index,
@@ -154,8 +160,10 @@ proto::Catalog ScanJoin(const proto::Source& spec, Scanner& scanner) {
 std::unique_ptr<Source> OpenJoin(const proto::Source& spec, const proto::Catalog& catalog,
                                  IndexReader& index, Stacking stacking) {
   // The parts must agree on whether their images lie in the heap.
-  return std::make_unique<MixSource>(spec, catalog, index,
-                                     stacking == Stacking::kStacked ? stacking : Stacking::kAlone);
+  if (stacking == Stacking::kAloneIfVarying) {
+    stacking = HasPlainArrays(spec) ? Stacking::kStacked : Stacking::kAlone;
+  }
+  return std::make_unique<MixSource>(spec, catalog, index, stacking);
 }
 
 }  // namespace seedfeed

@@ -200,8 +200,7 @@ Field SampleWriter::FieldOfView(Field field, size_t view, bool ragged, Stacking 
   if (output.sizing == Sizing::kDrawn && !listed && !alone) {
     Fail(
         "the transform gives images of random sizes, and a batch needs one size; end it with a "
-        "crop "
-        "or a Resize to (height, width), or give the source ragged=True");
+        "crop or a Resize to (height, width), or give the source ragged=True");
   }
   const bool image = field.kind() == Field::IMAGE;
   const DType dtype = image ? pipeline_->row_dtype(view) : output.mask_dtype.value();

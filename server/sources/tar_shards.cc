@@ -80,6 +80,12 @@ class TarSource : public ImageSource {
 proto::Catalog ScanTarShards(const proto::Source& source, Scanner& scanner) {
   const proto::TarShards& spec = source.tar_shards();
   const bool labelled = !spec.label().empty();
+  if (spec.label().starts_with("json:")) {
+    Fail(
+        "label takes an extension; for a field of JSON, pass label=None and columns={{'label': "
+        "'{}'}}",
+        spec.label());
+  }
   Shards::Builder shards;
   Table<ShardedImage>::Builder images;
   Labels labels(spec.classes());

@@ -20,8 +20,11 @@ std::byte* SlotHeap::Allocate(uint64_t bytes, uint64_t& offset) {
   const uint64_t taken = count.fetch_add(AlignField(bytes), std::memory_order_relaxed);
   const uint64_t room = slot_bytes_ - start_;
   if (taken > room || bytes > room - taken || taken % kFieldAlignment != 0) {
-    Fail("the batch takes over {} bytes; raise the limit with SEEDFEED_MAX_BATCH_BYTES",
-         slot_bytes_);
+    Fail(
+        "the batch takes over {} bytes; raise SEEDFEED_MAX_BATCH_BYTES, or "
+        "SEEDFEED_MAX_PREFETCH_BYTES, "
+        "which all prefetched batches share",
+        slot_bytes_);
   }
   offset = start_ + taken;
   end_ = std::max(end_, offset + bytes);

@@ -182,6 +182,7 @@ def test_crowds_are_kept_unless_they_are_turned_off(tmp_path):
         ({"segmentation": [1, 2, 3, 4, 5, 6]}, "neither a list of polygons nor run lengths"),
         ({"segmentation": [[1, 2, 3, 4, 5]]}, "5 coordinates, which is odd"),
         ({"segmentation": {"counts": [3, 4]}}, "cover 7 pixels, but its image is 20x70"),
+        ({"segmentation": {"size": [70, 20], "counts": [1400]}}, "for a mask 70 high, but .* 20"),
         ({"segmentation": {"counts": "a b"}}, "run lengths are damaged"),
     ],
 )

@@ -1,5 +1,7 @@
 """GIF, TIFF and PPM against Pillow, and masks in every format."""
 
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -141,3 +143,13 @@ def test_a_bad_mask_is_named(tmp_path):
         whole(source)
     source.transform = sf.ToDtype({"image": "uint8", "mask": "int32"})
     assert whole(source).mask[1].min() == 300
+
+
+def test_a_fax_strip_that_ends_early_is_a_bad_sample(tmp_path):
+    save(INDICES > 9, path := tmp_path / "0.tiff", compression="group4")
+    (length,) = Image.open(path).tag_v2[279]
+    whole_entry, cut_entry = (struct.pack("<HHII", 279, 4, 1, it) for it in (length, length // 3))
+    path.write_bytes(path.read_bytes().replace(whole_entry, cut_entry))
+    for read in (mask_in, decoded):
+        with pytest.raises(sf.Error, match="the TIFF is truncated"):
+            read(path)

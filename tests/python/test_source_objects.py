@@ -165,11 +165,18 @@ def test_images_of_unequal_size_need_one_row_or_ragged(photos, last):
         assert images[5].permute(1, 2, 0).is_contiguous() == bool(last)
 
 
-def test_a_ragged_batch_past_the_limit_is_refused(tmp_path, monkeypatch):
+def test_a_mix_with_plain_arrays_gives_batches_of_one_row(photos, tmp_path):
+    np.save(tmp_path / "image.npy", np.zeros((23, 3, 8, 8), np.uint8))
+    parts = [sf.ImageFolder(photos, sf.CenterCrop(8)), sf.Arrays(image=tmp_path / "image.npy")]
+    assert {it.image.shape for it in sf.DataLoader(sf.Mix(parts, [1, 1]), 1)} == {(1, 3, 8, 8)}
+
+
+@pytest.mark.parametrize("limit", ["SEEDFEED_MAX_BATCH_BYTES", "SEEDFEED_MAX_PREFETCH_BYTES"])
+def test_a_ragged_batch_past_the_limit_is_refused(tmp_path, monkeypatch, limit):
     save(np.zeros((2, 2), np.uint8), tmp_path / "0.png")
     save(np.zeros((400, 400), np.uint8), tmp_path / "1.png")
-    monkeypatch.setenv("SEEDFEED_MAX_BATCH_BYTES", "200000")
-    with pytest.raises(sf.Error, match=r"1.png.*SEEDFEED_MAX_BATCH_BYTES"):
+    monkeypatch.setenv(limit, "200000")
+    with pytest.raises(sf.Error, match=f"1.png.*{limit}"):
         whole(sf.Images(tmp_path, ragged=True))
 
 

@@ -100,6 +100,8 @@ def test_labels_are_numbered_as_in_a_manifest(folder):
         ([1, 0, 1, 1], ["cat", "dog"], ([1, 0, 1, 1], ["cat", "dog"])),
         ([7, 3, 7, 7], ["7", "3"], ([0, 1, 0, 0], ["7", "3"])),
         (["b", "a", "b", "b"], ["b", "c", "a"], ([0, 2, 0, 0], ["b", "c", "a"])),
+        (pd.Categorical([*"cacc"], [*"cba"]), None, ([0, 2, 0, 0], [*"cba"])),
+        (pl.Series([*"cacc"], dtype=pl.Enum([*"cba"])), None, ([0, 2, 0, 0], [*"cba"])),
         ([0.5, 1, 2, 3], None, ([0.5, 1, 2, 3], [])),
     ]:
         source = sf.Images(folder, label=label, classes=classes)
@@ -124,6 +126,8 @@ def test_bad_columns_are_named(folder):
         ),
         ({"image": [1, 2, 3, 4]}, "has a field 'image' already"),
         ({"label": ["a", None, "b", "c"]}, "row 1: the label is missing"),
+        ({"label": pd.Series([1, None, 3, 4], dtype="Int64")}, "row 1: the label is missing"),
+        ({"y": torch.ones(4, dtype=torch.bfloat16)}, "y cannot be bfloat16"),
         ({"masks": paths}, "under mask="),
         ({"mask": ["x.png"] * 4}, "none of its masks exists"),
         (
@@ -251,8 +255,8 @@ def test_a_bad_manifest_is_named(folder):
         with pytest.raises(sf.Error, match=cause):
             manifest(folder, text, **options)
     with pytest.warns(UserWarning, match="line 3: the column 'y' lacks a number.*NaN"):
-        source = manifest(folder, "id,a\n007,1\n12,\n", columns={"y": "a"})
-    np.testing.assert_array_equal(whole(source).y, [1, np.nan])
+        source = manifest(folder, "id,a\n007,16777217\n12,\n", columns={"y": "a"})
+    np.testing.assert_array_equal(whole(source).y, [16777217, np.nan])
 
 
 def encoded(pixels):
@@ -320,6 +324,8 @@ def test_shards_give_captions_members_and_fields_of_json(tmp_path):
     ]:
         with pytest.raises(sf.Error, match=cause):
             shard(tmp_path, samples, y=bad)
+    with pytest.raises(sf.Error, match=r"label=None and columns=\{'label': 'json:xy.1'"):
+        sf.TarShards(tmp_path / "0.tar", label="json:xy.1")
 
 
 @pytest.mark.parametrize("kind", ["txt", "json", "csv", "list"])

@@ -1,4 +1,4 @@
-"""A composition of torchvision's transforms gives what torchvision gives, wherever its steps run."""
+"""A composition of torchvision's transforms gives torchvision's result, wherever its steps run."""
 
 import random
 import re

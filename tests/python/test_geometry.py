@@ -1,4 +1,4 @@
-"""Geometric ops on images, masks and boxes, against torchvision. docs/native.md has the tolerances."""
+"""Geometric ops on images, masks and boxes, within the tolerances of docs/native.md."""
 
 import numpy as np
 import pytest
@@ -34,7 +34,7 @@ def scene():
     return Image.fromarray(PICTURE), tv_tensors.Mask(MASK.copy()), boxes
 
 
-# Each of these functions turns the draws that docs/stream.md specifies into torchvision's parameters.
+# These functions turn the draws that docs/stream.md specifies into torchvision's parameters.
 
 
 def resized_crop(op, draws):
@@ -90,6 +90,10 @@ def shortest_size(op, draws):
     return {"size": (int(HEIGHT * factor), int(WIDTH * factor))}
 
 
+def random_resize(op, draws):
+    return {"size": [op.min_size + draws.below(op.max_size - op.min_size)]}
+
+
 def zoom_out(op, draws):
     draws.unit()
     factor = draws.uniform(*op.side_range)
@@ -143,6 +147,7 @@ CASES = [
     (v2.RandomPerspective(0.6, 1, fill=FILL), 39, perspective, 1, 0.02),
     (v2.ScaleJitter((90, 40)), 51, scale_jitter, 1, 0),
     (v2.RandomShortestSize([20, 31, 90], 100), 52, shortest_size, 1, 0),
+    (v2.RandomResize(20, 90), 62, random_resize, 1, 0),
     (v2.RandomZoomOut(FILL, p=1), 53, zoom_out, 0, 0),
     (v2.RandomIoUCrop(), 54, iou_crop, 0, 0),
 ]
@@ -215,6 +220,7 @@ def test_the_automatic_augments_move_masks_and_boxes_too():
         v2.RandomPerspective(0.7, 0.8),
         v2.ScaleJitter((60, 40)),
         v2.RandomShortestSize([20, 30, 40, 90], 100),
+        v2.RandomResize(20, 24),
         v2.RandomZoomOut(side_range=(1, 2), p=0.7),
         v2.RandomIoUCrop(),
     ],
@@ -247,6 +253,28 @@ def test_sanitizing_drops_what_torchvision_drops_with_all_that_belongs_to_it():
     assert batch.boxes[1].shape == (0, 4)
 
 
+@pytest.mark.parametrize("python", [[], [lambda image, target: (image, target)]])
+@pytest.mark.parametrize("ops", [sf, v2])
+def test_every_column_of_the_boxes_is_filtered_though_all_rows_have_as_many(python, ops):
+    chain = [*python, ops.CenterCrop((40, 50)), ops.SanitizeBoundingBoxes(min_area=200), sf.RGB()]
+    columns = {"boxes": [BOXES] * 2, "area": [[5, 6, 7, 8]] * 2, "target": [[1, 2]] * 2}
+    batch = whole(sf.Arrays(chain, image=[PICTURE] * 2, **columns))
+    assert [it.tolist() for it in batch.area] == [[5, 6]] * 2
+    assert (batch.boxes[0].shape, batch.target.shape) == ((2, 4), (2, 2))
+
+
+def test_boxes_in_other_units_are_converted_or_doubted():
+    boxes = tv_tensors.BoundingBoxes([[10, 10, 20, 30]], format="XYWH", canvas_size=(HEIGHT, WIDTH))
+    for column in (boxes, [boxes]):
+        assert whole(sf.Arrays(image=[PICTURE], boxes=column)).boxes[0].tolist() == [
+            [10, 10, 30, 40]
+        ]
+    with pytest.warns(UserWarning, match="boxes must be in pixels"):
+        sf.Arrays(image=[PICTURE], boxes=[BOXES / 100])
+    with pytest.warns(UserWarning, match="no op moves the column 'masks'"):
+        sf.Arrays(sf.Pad(1), image=[PICTURE], masks=[MASK])
+
+
 def test_a_pair_that_cannot_work_is_refused_by_name():
     images = [PICTURE] * 2
     for transform, fields, cause in [
@@ -255,6 +283,8 @@ def test_a_pair_that_cannot_work_is_refused_by_name():
         (sf.ScaleJitter((9, 9)), {}, "random sizes.*ragged=True"),
         (sf.Pad(1, {"mask": -100}), {"mask": [MASK] * 2}, "uint8 cannot hold the fill -100"),
         (sf.RandomApply([sf.Grayscale()]), {}, "some images would have 3 channels and others 1"),
+        (sf.RandomOrder([sf.RGB(), sf.Grayscale(), sf.RGB()]), {}, "changes the channels"),
+        (sf.Pad(1, 128), {"mask": [MASK > 9] * 2}, "bool cannot hold the fill 128"),
         (sf.Pad(1), {"mask": [MASK[:9]] * 2}, r"each mask is uint8\[9, 75\], but must be 53x75"),
         (sf.Pad(1), {"boxes": [[0, 0, 78, 9]] * 2}, r"\(78, 9\) reaches outside its image"),
         (sf.Pad(1), {"boxes": [[9, 9, 3, 20]] * 2}, "negative or unknown size"),

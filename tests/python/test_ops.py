@@ -174,7 +174,8 @@ def test_photometric_distortion_matches_torchvision_with_the_same_draws(run):
 )
 def test_colours_are_distributed_as_torchvisions(run, theirs):
     small = np.uint8(PICTURE[:12, :16] * (1, 0.7, 0.4))
-    assert not python_reasons(source := run(theirs, [small] * 1500))
+    source = run(theirs, [small] * 1500)
+    assert not python_reasons(source)
     torch.manual_seed(0)
     expected = np.stack([theirs(Image.fromarray(small)) for _ in range(1500)]).transpose(0, 3, 1, 2)
     # With some noise added, rounding cannot move a value that many images share.

@@ -257,7 +257,6 @@ def test_compose_takes_a_path_bytes_a_pillow_image_or_an_array(tmp_path):
         assert type(ours(image)) is tv_tensors.Image
         assert torch.allclose(pickle.loads(pickle.dumps(ours))(image), expected, atol=1.01 / 255)
     assert ours(Image.open(path).convert("L")).shape == ours(picture[..., 0]).shape == (1, 20, 28)
-    assert ours(Image.open(path).convert("P")).shape == (3, 20, 28)
     assert np.array_equal(sf.Compose(v2.CenterCrop(9))(path), v2.CenterCrop(9)(Image.open(path)))
     assert repr(sf.Compose([v2.Pad(1), abs])) == "<Compose: natively [Pad], then in Python [abs]>"
     for attempt, cause in [
@@ -292,6 +291,73 @@ def test_compose_draws_anew_at_each_call_from_the_samples_key(source):
     compose = sf.Compose(AUGMENT)
     in_collate = sf.DataLoader(source.paths, 4, seed=3, collate_fn=lambda paths: compose(paths[0]))
     assert not np.array_equal(next(iter(in_collate)), first[0])
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_compose_repeats_its_draws_when_torchs_generator_is_put_back(source, workers):
+    compose, path = sf.Compose(AUGMENT), source.paths[0]
+
+    def read(index):
+        state = torch.get_rng_state()
+        first, other = compose(path), compose(path)
+        torch.set_rng_state(state)
+        again = compose(path)
+        torch.manual_seed(7)
+        return first, again, other, compose(path)
+
+    first, again, other, seeded = next(iter(sf.DataLoader(Made(4, read), 4, num_workers=workers)))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+    torch.manual_seed(7)
+    assert (seeded == compose(path)).all()
+
+
+def test_compose_refuses_what_is_not_a_plain_image():
+    compose, image = sf.Compose(v2.Resize(5)), Image.new("RGB", (9, 9))
+    for inputs, cause in [
+        ([tv_tensors.Mask(np.zeros((9, 9), np.uint8))], "a lone image"),
+        ([image, image], "a lone image"),
+        *[([Image.new(mode, (9, 9))], f"not Image {mode}") for mode in ("P", "I;16", "F")],
+    ]:
+        with pytest.raises(sf.Error, match=cause):
+            compose(*inputs)
+
+
+def test_a_recipe_for_arrays_may_start_with_to_pil_image():
+    theirs, picture = (
+        v2.Compose([v2.ToPILImage(), v2.CenterCrop(8), v2.PILToTensor()]),
+        noise(9, 12),
+    )
+    for given in (picture, torch.tensor(picture).permute(2, 0, 1)):
+        assert torch.equal(sf.Compose(theirs)(given), theirs(given))
+    assert np.array_equal(whole(sf.Arrays(theirs, image=[picture])).image[0], theirs(picture))
+
+
+@pytest.mark.parametrize("ops", [sf, v2])
+@pytest.mark.parametrize("plain", [np.asarray, lambda it: it])
+def test_ops_still_move_what_a_step_returns_as_plain_arrays(ops, plain):
+    def unmarked(image, target):
+        return plain(image), {key: plain(it + 0) for key, it in target.items()}
+
+    fields = {"image": [noise(9, 12)], "mask": [noise(9, 12, 1)[..., 0]], "boxes": [[1, 2, 3, 4]]}
+    steps = [
+        ops.RandomHorizontalFlip(1),
+        ops.Pad(2),
+        sf.ToDtype({"image": "float32", "mask": "int64"}),
+    ]
+    mixed, native = (whole(sf.Arrays([*it, *steps], **fields)) for it in ([unmarked], []))
+    for ours, theirs in zip(mixed, native, strict=True):
+        assert np.array_equal(ours[0], theirs[0])
+        assert ours[0].dtype == theirs[0].dtype
+
+
+def test_a_step_that_drops_boxes_must_drop_their_labels():
+    def first_box(image, target):
+        return image, {**target, "boxes": target["boxes"][:1]}
+
+    source = sf.Arrays(first_box, image=[noise(9, 9)], boxes=[[[0, 0, 5, 5]] * 2], label=[[1, 2]])
+    with pytest.raises(sf.Error, match="left 1 boxes, but 2 of 'labels'"):
+        whole(source)
 
 
 def test_compose_in_torchs_loader_follows_torchs_seed(source):

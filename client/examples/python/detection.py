@@ -38,7 +38,7 @@ def main() -> None:
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
     for images, boxes, labels in islice(chain.from_iterable(repeat(loader)), flags.steps):
         targets = [{"boxes": a, "labels": b} for a, b in zip(boxes, labels, strict=True)]
-        loss = sum(model(images, targets).values())
+        loss: Any = sum(model(images, targets).values())
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -12,7 +12,7 @@ from seedfeed._errors import ArgumentError
 from seedfeed._steps import forms
 from seedfeed._steps.tails import Finisher
 from seedfeed._torch import Tensor
-from seedfeed._worker.seeding import native_key
+from seedfeed._worker.seeding import key_for_call
 from seedfeed.ops._convert import steps_of
 from seedfeed.ops._holders import specs_of
 from seedfeed.ops._program import Program, name_of, program_of
@@ -32,8 +32,10 @@ def runner_of(program: Program, channels: int) -> tuple[_core.LocalPipeline, Fin
 
 def pixels_in(image: Any) -> Any:
     """Returns an 8-bit image as a dense array of H, W and C, or None if it is no such image."""
+    if forms.is_mask(image):
+        return None
     if forms.is_pillow(image):
-        image = forms.pixels_of(image)
+        image = np.asarray(image) if image.mode in forms.PLAIN_MODES else None
     elif isinstance(image, Tensor) and "uint8" in str(image.dtype) and image.is_cpu:
         image = np.moveaxis(image.numpy(), 0, -1) if image.ndim == 3 else image.numpy()
     if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.ndim not in (2, 3):
@@ -52,7 +54,8 @@ class Compose:
     ops.
 
     In a loader, each call draws anew from the key of the sample being loaded. Anywhere else it
-    draws a key from torch's generator or, without torch, from NumPy's.
+    draws a key from torch's generator or, without torch, from NumPy's. In both cases, two calls
+    draw alike if torch's generator is put back or seeded alike between them.
     """
 
     def __init__(self, transform: Any, *, exif: bool = True) -> None:
@@ -89,23 +92,30 @@ class Compose:
             self._runners[from_tensor, channels] = runner
         return runner
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: Any, *targets: Any) -> Any:
+        if targets or forms.is_mask(image):
+            raise ArgumentError(
+                "Compose takes a lone image; for masks and boxes, use seedfeed.Images(paths, "
+                "transform, mask=masks, boxes=boxes)"
+            )
         if isinstance(image, str | os.PathLike):
             pipeline, finish = self._runner(False, 3)
             if b"\0" in (path := os.fsencode(image)):
                 raise ArgumentError(f"the path {image!r:.200} has a zero byte")
-            loaded = pipeline.run_on_file(path, self._exif, native_key())
+            loaded = pipeline.run_on_file(path, self._exif, key_for_call())
         elif isinstance(image, bytes | bytearray | memoryview):
             pipeline, finish = self._runner(False, 3)
-            loaded = pipeline.run_on_encoded(bytes(image), self._exif, native_key())
+            loaded = pipeline.run_on_encoded(bytes(image), self._exif, key_for_call())
         elif (pixels := pixels_in(image)) is not None:
             pipeline, finish = self._runner(isinstance(image, Tensor), pixels.shape[2])
-            loaded = pipeline.run_on_pixels(pixels, native_key())
+            loaded = pipeline.run_on_pixels(pixels, key_for_call())
         else:
-            found = " ".join(str(getattr(image, it, "")) for it in ("dtype", "shape")).strip()
+            facts = ("mode",) if forms.is_pillow(image) else ("dtype", "shape")
+            found = " ".join(str(getattr(image, it, "")) for it in facts).strip()
             raise ArgumentError(
-                "Compose takes a path, bytes, a Pillow image, a uint8 array of H, W and C, or a "
-                f"uint8 tensor of C, H and W, not {type(image).__name__} {found}".rstrip()
+                "Compose takes a path, bytes, a Pillow image in RGB or L, a uint8 array of H, W "
+                "and C, or a uint8 tensor of C, H and W, not "
+                + f"{type(image).__name__} {found}".rstrip()
             )
         return finish(loaded)["image"]
 

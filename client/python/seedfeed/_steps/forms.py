@@ -9,6 +9,8 @@ import numpy as np
 
 from seedfeed._torch import HAVE_TORCH, Tensor, torch
 
+PLAIN_MODES = ("L", "LA", "RGB", "RGBA")  # In these of Pillow's modes, each byte is a level.
+
 
 @cache
 def is_installed(package: str) -> bool:
@@ -20,9 +22,14 @@ def is_pillow(value: Any) -> bool:
     return module is not None and isinstance(value, module.Image)
 
 
+def is_mask(value: Any) -> bool:
+    module = sys.modules.get("torchvision.tv_tensors")
+    return module is not None and isinstance(value, module.Mask)
+
+
 def pixels_of(image: Any) -> Any:
     """Returns a Pillow image as an array of H, W and C. A mode that ops lack becomes RGB."""
-    converted = image if image.mode in ("L", "LA", "RGB", "RGBA") else image.convert("RGB")
+    converted = image if image.mode in PLAIN_MODES else image.convert("RGB")
     return np.atleast_3d(np.asarray(converted))
 
 
@@ -66,14 +73,3 @@ def with_channels_last(image: Any) -> Any:
     pixels = image.swapaxes(0, 2).swapaxes(0, 1)
     dense = pixels.contiguous() if isinstance(image, Tensor) else np.ascontiguousarray(pixels)
     return dense.swapaxes(0, 1).swapaxes(0, 2)
-
-
-def as_target(value: Any, kind: str, size: tuple[int, int]) -> Any:
-    """Marks a field as a mask or as boxes, so that torchvision's ops move it with the image."""
-    if kind == "PER_BOX" or not is_installed("torchvision"):
-        return value
-    from torchvision import tv_tensors
-
-    if kind == "BOXES":
-        return tv_tensors.BoundingBoxes(value, format="XYXY", canvas_size=size)
-    return tv_tensors.Mask(value)

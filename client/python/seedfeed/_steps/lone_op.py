@@ -9,7 +9,7 @@ from seedfeed._errors import ArgumentError, dtype_name
 from seedfeed._steps import forms
 from seedfeed._steps.compose import pixels_in, runner_of
 from seedfeed._torch import Tensor, torch
-from seedfeed._worker.seeding import native_key
+from seedfeed._worker.seeding import key_for_call
 from seedfeed.ops import _classes as ops
 from seedfeed.ops._convert import steps_of
 from seedfeed.ops._holders import RandomApply, RandomChoice, RandomOrder, Views
@@ -88,7 +88,7 @@ def run(op: Op, inputs: tuple[Any, ...]) -> Any:
     as_pillow = not isinstance(inputs[0], Tensor) and not isinstance(op, _FORMATS)
     program = Program((op,), (Tail("pillow" if as_pillow else "tensor"),))
     pipeline, finish = runner_of(program, pixels.shape[2])
-    return finish(pipeline.run_on_pixels(pixels, native_key()))["image"]
+    return finish(pipeline.run_on_pixels(pixels, key_for_call()))["image"]
 
 
 def register() -> None:

@@ -6,37 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seedfeed._errors import ArgumentError
 from seedfeed._fields import Field, grouped
 from seedfeed._steps import forms
+from seedfeed._steps.targets import TARGET_KINDS, run_with_targets
 from seedfeed._torch import HAVE_TORCH
-from seedfeed.ops._program import Tail, name_of
-
-TARGET_KINDS = ("MASK", "BOXES", "PER_BOX", "BOX_MASKS")
-
-
-def _run_with_targets(steps: Sequence[Any], image: Any, targets: dict[str, Any]) -> tuple[Any, Any]:
-    """Calls each step with the image and a lone mask, or else with the image and a dict."""
-    target = targets["mask"] if [*targets] == ["mask"] else targets
-    for step in steps:
-        try:
-            result = step(image, target)
-        except TypeError as error:
-            if (
-                error.__traceback__ and error.__traceback__.tb_next is None
-            ):  # The call itself failed.
-                raise ArgumentError(_TAKES_TWO.format(name_of(step))) from error
-            raise
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise ArgumentError(_TAKES_TWO.format(name_of(step)))
-        image, target = result
-    return image, {"mask": target} if [*targets] == ["mask"] else target
-
-
-_TAKES_TWO = (
-    "the source has masks or boxes, so the step {} must take and return (image, target), as "
-    "torchvision's v2 transforms do"
-)
+from seedfeed.ops._program import Tail
 
 
 class Finisher:
@@ -77,21 +51,13 @@ class Finisher:
         return grouped(self.fields, values)
 
     def _finish(self, tail: Tail, values: list[Any], image: int, places: dict[str, int]) -> None:
-        size = values[image].shape[-2], values[image].shape[-1]
         values[image] = forms.in_form(values[image], tail.form)
         if not places or not tail.steps:
             for step in tail.steps:
                 values[image] = step(values[image])
             return
-        targets = {
-            key: forms.as_target(values[at], self.fields[at].kind, size)
-            for key, at in places.items()
-        }
-        values[image], targets = _run_with_targets(tail.steps, values[image], targets)
-        if targets.keys() != places.keys():
-            raise ArgumentError(
-                f"the steps turned a target with {', '.join(places)} into one with "
-                f"{', '.join(targets)}, but a batch has only the source's fields"
-            )
+        targets = {key: values[at] for key, at in places.items()}
+        kinds = {key: self.fields[at].kind for key, at in places.items()}
+        values[image], targets = run_with_targets(tail.steps, values[image], targets, kinds)
         for key, place in places.items():
             values[place] = targets[key]

@@ -19,8 +19,9 @@ from seedfeed._worker.search import find
 _T = TypeVar("_T")
 
 # This holds the current key, as (seed, epoch, index, visit, kind), the generator that rng() made
-# for that key if it has been called, and the number of calls of native_key.
-_current: list[Any] = [None, None, 0]
+# for that key if it has been called, the number of calls of native_key, and the keys that
+# key_for_call has given.
+_current: list[Any] = [None, None, 0, None]
 
 
 def rng() -> np.random.Generator:
@@ -51,12 +52,29 @@ def native_key() -> tuple[int, int, int, int]:
             torch.empty((), dtype=torch.int64).random_() if HAVE_TORCH else np.random.randint(2**63)
         )
         return int(word), 0, 0, 0
-    (seed, epoch, index, visit, kind), _, calls = _current
+    (seed, epoch, index, visit, kind), _, calls, _ = _current
     _current[2] += 1
     if calls > 0 or kind != _core.SAMPLE_KIND:
         words = _core.key_words(seed, epoch, index, visit, _core.CALL_KIND, calls % 2**32)
         seed = words[kind - _core.SAMPLE_KIND]
     return seed, epoch, index, visit
+
+
+def key_for_call() -> tuple[int, int, int, int]:
+    """Does what native_key does, for native steps that the user's code calls.
+
+    Programs repeat torchvision's draws, for an image and its mask, by seeding torch's generator or
+    putting its state back. So a word of that generator tells which calls must have the same key.
+    """
+    if _current[0] is None or not HAVE_TORCH:
+        return native_key()
+    word = int(torch.empty((), dtype=torch.int64).random_())
+    seed, epoch, index, visit, kind = _current[0]
+    if torch.initial_seed() != _core.key_words(seed, epoch, index, visit, kind, 0)[2] >> 1:
+        return word, 0, 0, 0
+    given: dict[int, tuple[int, int, int, int]] = _current[3] or {}
+    _current[3] = given
+    return given.get(word) or given.setdefault(word, native_key())
 
 
 def _seeded_collators(holder: Any) -> list[Any]:
@@ -94,7 +112,7 @@ class Seeder:
             fill(word)
         for occurrence, salt, fill in self._seed_held:
             fill(_core.key_words(seed, epoch, index, visit, kind, occurrence)[0] ^ salt)
-        _current[:] = (seed, epoch, index, visit, kind), None, 0
+        _current[:] = (seed, epoch, index, visit, kind), None, 0, None
 
     def save(self) -> list[Any]:
         return [*[handle.save() for handle in self._handles], _current[:]]

@@ -13,7 +13,7 @@ from seedfeed.ops._program import NO_PROGRAM, Program, program_of
 from seedfeed.sources._arguments import Path, field_name, image_options, path_of, patterns_of
 from seedfeed.sources._listing import listed
 from seedfeed.sources._source import Labelled, Source
-from seedfeed.sources._values import Values, boxes_of, values_of
+from seedfeed.sources._values import Values, boxes_of, values_of, warn_if_unmoved
 
 
 class Arrays(Labelled):
@@ -27,6 +27,9 @@ class Arrays(Labelled):
     _values: dict[str, Values] = {}  # noqa: RUF012 (A source that release 0.1 pickled has none.)
 
     def __init__(self, transform: Any = None, **npy_paths: Any) -> None:
+        for name, array in npy_paths.items():
+            if transform is not None and not isinstance(array, str | bytes | os.PathLike):
+                warn_if_unmoved(name, stacklevel=2)
         super().__init__(self._describe(npy_paths), transform)
 
     @classmethod

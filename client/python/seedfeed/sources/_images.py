@@ -1,7 +1,6 @@
 """The sources of encoded images."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +17,15 @@ from seedfeed.sources._arguments import (
 )
 from seedfeed.sources._listing import listed
 from seedfeed.sources._source import Labelled
-from seedfeed.sources._values import Values, boxes_of, paths_of, values_of
+from seedfeed.sources._values import (
+    Values,
+    boxes_of,
+    categories_of,
+    labels_of,
+    paths_of,
+    values_of,
+    warn_if_unmoved,
+)
 
 
 def _ragged(ragged: bool) -> dict[str, Any]:
@@ -168,6 +175,7 @@ class Images(_ImageFiles):
         ragged: bool = False,
         **columns: Any,
     ) -> None:
+        classes = categories_of(columns.get("label")) if classes is None else classes
         images = {
             "root": path_of("root", "." if root is None else root),
             **image_options(classes, exif),
@@ -191,20 +199,16 @@ class Images(_ImageFiles):
     def _column(name: str, column: Any, classes: list[str] | None) -> Values:
         if name == "masks":
             raise ArgumentError("the paths of masks go under mask=, not masks=")
-        if name in ("bbox", "bboxes", "box", "keypoints"):
-            warnings.warn(
-                f"no op moves the column {name!r} with its image; only one named 'boxes' moves",
-                stacklevel=3,
-            )
-        values = boxes_of(column) if name == "boxes" else values_of(name, column)
+        warn_if_unmoved(name, stacklevel=3)
+        read = {"boxes": boxes_of, "label": labels_of}.get(name)
+        values = read(column) if read else values_of(name, column)
         if name != "label" or not classes or "int" not in values.dtype or values.spec()["shape"]:
             return values
         labels = values.array.tolist()
         if {*map(str, labels)} <= {*classes} or not 0 <= min(labels) <= max(labels) < len(classes):
             return values
-        return values_of(
-            name, [classes[it] for it in labels]
-        )  # The labels are places in `classes`.
+        # The labels are places in `classes`.
+        return values_of(name, [classes[it] for it in labels])
 
     def _with_columns(self, images: dict[str, Any], with_values: bool) -> dict[str, Any]:
         specs = {name: it.spec(with_values) for name, it in self._values.items()}

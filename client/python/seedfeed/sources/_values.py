@@ -2,6 +2,7 @@
 
 import base64
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Set
 from numbers import Number
 from typing import Any, NamedTuple
@@ -55,6 +56,8 @@ def _joined(dtype: str, rows: list[bytes]) -> Values:
 def _rows_of(name: str, column: Any) -> Any:
     """Returns a column as an array, or as a list if its rows may differ in kind or in size."""
     if isinstance(column, Tensor):
+        if "bfloat16" in str(column.dtype):
+            raise ArgumentError(f"{name} cannot be bfloat16; convert it with .float()")
         return column.detach().cpu().numpy()
     if hasattr(column, "__array__"):
         return np.asarray(column)
@@ -152,10 +155,45 @@ def values_of(name: str, column: Any) -> Values:
     return _arrays(name, rows, None)
 
 
+def labels_of(column: Any) -> Values:
+    """Reads the column `label`. A gap would turn whole numbers into floats, so it is refused."""
+    values = values_of("label", column)
+    if "float" in values.dtype and not values.spec()["shape"]:
+        gaps = np.isnan(values.array)
+        if gaps.any() and not (values.array[~gaps] % 1).any():
+            raise ArgumentError(f"row {gaps.argmax()}: the label is missing")
+    return values
+
+
+def categories_of(column: Any) -> list[str] | None:
+    """Returns the texts that pandas' Categorical or Polars' Enum allows, in their order."""
+    dtype = getattr(column, "dtype", None)
+    names = [*dtype.categories] if type(dtype).__name__ in ("CategoricalDtype", "Enum") else []  # type: ignore[union-attr]
+    return names if names and all(isinstance(it, str) for it in names) else None
+
+
+def warn_if_unmoved(name: str, stacklevel: int) -> None:
+    if name in ("masks", "bbox", "bboxes", "box", "keypoints"):
+        warnings.warn(
+            f"no op moves the column {name!r} with its image; only 'mask' and 'boxes' move",
+            stacklevel=stacklevel + 1,
+        )
+
+
+def _as_corners(boxes: Any) -> Any:
+    """Converts torchvision's BoundingBoxes, which know their format, to (x1, y1, x2, y2)."""
+    if type(boxes).__name__ != "BoundingBoxes":
+        return boxes
+    from torchvision.transforms.v2.functional import convert_bounding_box_format
+
+    return convert_bounding_box_format(boxes, new_format="XYXY")
+
+
 def boxes_of(column: Any) -> Values:
     """Reads a column of boxes, in which a row is one box or a list of any number."""
-    rows = _rows_of("boxes", column)
+    rows = _rows_of("boxes", _as_corners(column))
     lists = not isinstance(rows, np.ndarray) or rows.dtype == object
+    rows = [*map(_as_corners, rows)] if lists else rows
     if (
         lists
         and len(rows)

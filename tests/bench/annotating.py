@@ -1,21 +1,23 @@
 """Makes masks and COCO files for the benchmarks, and measures the scan of a large COCO file.
 
-annotating.py LOADER FOLDER prints the seconds that the scan takes, and the growth of the peak
-memory in MB.
+annotating.py LOADER FOLDER prints a line when it is about to scan, and then the seconds that took.
 """
 
 import json
-import resource
+import mmap
 import subprocess
 import sys
 import time
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
+from pycocotools.coco import COCO
 
+import seedfeed as sf
 from other_photos import listed
+from scale import ROUNDS
 
 # COCO's train2017 has about as many of each, and about 24 points in a polygon.
 IMAGES, ANNOTATIONS, POINTS = 118_000, 860_000, 24
@@ -81,14 +83,27 @@ def write_large(folder):
     write_coco(folder / "coco.json", images, annotations)
 
 
+def resident_megabytes(pid):
+    """Adds up the resident memory of a process and of all that it has started."""
+    with suppress(OSError):
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        children = " ".join(it.read_text() for it in Path(f"/proc/{pid}/task").glob("*/children"))
+        return pages * mmap.PAGESIZE / 1e6 + sum(map(resident_megabytes, children.split()))
+    return 0
+
+
 def coco_scan(photos, scratch):
-    from scale import ROUNDS
+    def run(loader):
+        command = [sys.executable, __file__, loader, scratch / "coco"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+            child.stdout.readline()
+            before = peak = resident_megabytes(child.pid)
+            while child.poll() is None:
+                peak = max(peak, resident_megabytes(child.pid))
+                time.sleep(0.01)
+            return float(child.stdout.read()), peak - before
 
-    def run(what):
-        command = [sys.executable, __file__, what, scratch / "coco"]
-        return [float(it) for it in subprocess.check_output(command).split()]
-
-    run("write")  # A child would inherit this process's peak memory, so another one writes.
+    write_large(scratch / "coco")
     loaders = "pycocotools", "seedfeed", "seedfeed-masks"
     medians = np.median([[run(it) for it in loaders] for _ in range(ROUNDS)], 0)
     yield f"a file of {(scratch / 'coco' / 'coco.json').stat().st_size / 1e6:.0f} MB"
@@ -99,28 +114,18 @@ def coco_scan(photos, scratch):
 
 
 def scan(loader, folder):
-    from pycocotools.coco import COCO
-
-    import seedfeed as sf
-
-    def peak():
-        whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
-        return max(resource.getrusage(it).ru_maxrss for it in whose) * 1024 / 1e6
-
-    before, begun = peak(), time.perf_counter()
+    print("scanning", flush=True)
+    begun = time.perf_counter()
     if loader == "pycocotools":
         with redirect_stdout(None):
             count = len(COCO(folder / "coco.json").imgs)
     else:
         count = len(sf.Coco(folder, folder / "coco.json", masks=loader == "seedfeed-masks"))
     assert count == IMAGES
-    print(time.perf_counter() - begun, peak() - before)
+    print(time.perf_counter() - begun)
 
 
 FIGURES = {"coco_scan": coco_scan}
 
 if __name__ == "__main__":
-    if sys.argv[1] == "write":
-        write_large(Path(sys.argv[2]))
-    else:
-        scan(sys.argv[1], Path(sys.argv[2]))
+    scan(sys.argv[1], Path(sys.argv[2]))

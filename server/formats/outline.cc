@@ -12,8 +12,11 @@ namespace {
 
 using Words = std::span<const int32_t>;
 
-constexpr int kFineness =
-    5;  // A polygon is traced on a grid that is this much finer than the pixels.
+// A polygon is traced on a grid that is this much finer than the pixels.
+constexpr int kFineness = 5;
+
+// Rounds as pycocotools does, which for a negative number is not to the nearest.
+int64_t OnGrid(double at) { return static_cast<int64_t>(std::trunc(at + 0.5)); }
 
 template <typename Visit>
 void EachPart(Words outline, const Visit& visit) {
@@ -86,7 +89,7 @@ void MarkSide(Corner from, Corner to, Size size, Edges& edges) {
   if (steep ? from.y > to.y : from.x > to.x) std::swap(from, to);
   const double slope = steep ? 1.0 * (to.x - from.x) / high : 1.0 * (to.y - from.y) / wide;
   const auto across = [&](int64_t step) {
-    return static_cast<int64_t>((steep ? from.x : from.y) + slope * step + 0.5);
+    return OnGrid((steep ? from.x : from.y) + slope * step);
   };
   const int64_t first = (std::max<int64_t>(std::min(from.x, to.x), 0) + 2) / kFineness;
   for (int64_t column = first; column < size.width; ++column) {
@@ -113,7 +116,7 @@ void MarkSide(Corner from, Corner to, Size size, Edges& edges) {
 
 int32_t PolygonWord(double coordinate) {
   if (!(std::abs(coordinate) <= 1e8)) Fail("a polygon has the coordinate {}", coordinate);
-  return static_cast<int32_t>(kFineness * coordinate + 0.5);
+  return static_cast<int32_t>(OnGrid(kFineness * coordinate));
 }
 
 // Each character holds five bits of a number, lowest first, and a sixth that says whether more

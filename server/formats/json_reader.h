@@ -1,8 +1,15 @@
 // The settings with which the parsers here run RapidJSON.
 #pragma once
 
+// RapidJSON 1.1 adds to a null pointer when its stack first grows, which is harmless.
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((no_sanitize("pointer-overflow"))), apply_to = function)
+#endif
 #include <rapidjson/error/en.h>
 #include <rapidjson/reader.h>
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
 
 #include <string_view>
 

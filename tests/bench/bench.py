@@ -160,8 +160,8 @@ def main(photos, build, *chosen):
             for line in lines:
                 print(f"{work:<17}{line}", flush=True)
                 missed |= "MISSING" in line
-    if ratios:
-        (build / "performance.svg").write_text(draw(ratios))
+    if charted := {key: it for key, it in ratios.items() if key[0] not in VISION}:
+        (build / "performance.svg").write_text(draw(charted))
     return missed
 
 

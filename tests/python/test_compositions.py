@@ -163,6 +163,32 @@ def test_what_would_differ_natively_runs_in_python(photos, transform, cause):
     assert sf.DataLoader(source, num_workers=0).stats()["steps"]["python"]
 
 
+@pytest.mark.parametrize("python", [[], [lambda image: image]], ids=["native", "after python"])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda of, ops: of(ops),
+        lambda of, ops: v1.Compose(of(ops)),
+        lambda of, ops: sf.RandomApply([of(ops)], 1),
+        lambda of, ops: sf.RandomChoice(of([[sf.RandomInvert(1), *ops], of(ops)]), of([0, 1])),
+        lambda of, ops: sf.RandomOrder(of(ops)),
+        lambda of, ops: sf.Views(of([of(ops)])),
+    ],
+)
+def test_generators_in_a_transform_give_what_lists_give(wrap, python):
+    def results(of):
+        def make():
+            return of([*python, wrap(of, [sf.CenterCrop(4)])])
+
+        compose = sf.Compose(make())
+        batch = whole(sf.Arrays(make(), image=[PICTURE] * 8), seed=0)
+        return batch.image, compose(PICTURE), compose(v1.PILToTensor()(PICTURE))
+
+    for ours, expected in zip(results(iter), results(list), strict=True):
+        assert 4 in np.shape(expected)
+        assert np.array_equal(ours, expected)
+
+
 def test_a_set_is_refused(photos):
     with pytest.raises(sf.Error, match="no order"):
         sf.ImageFolder(photos, {sf.CenterCrop(4), sf.Pad(1)})

@@ -13,7 +13,7 @@ from seedfeed._steps import forms
 from seedfeed._steps.tails import Finisher
 from seedfeed._torch import Tensor
 from seedfeed._worker.seeding import key_for_call
-from seedfeed.ops._convert import steps_of
+from seedfeed.ops._convert import as_lists, steps_of
 from seedfeed.ops._holders import specs_of
 from seedfeed.ops._program import Program, name_of, program_of
 
@@ -40,9 +40,8 @@ def pixels_in(image: Any) -> Any:
         image = np.moveaxis(image.numpy(), 0, -1) if image.ndim == 3 else image.numpy()
     if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.ndim not in (2, 3):
         return None
-    return (
-        np.ascontiguousarray(np.atleast_3d(image)) if np.atleast_3d(image).shape[2] <= 4 else None
-    )
+    pixels = np.atleast_3d(image)
+    return np.ascontiguousarray(pixels) if pixels.shape[2] <= 4 else None
 
 
 class Compose:
@@ -59,8 +58,9 @@ class Compose:
     """
 
     def __init__(self, transform: Any, *, exif: bool = True) -> None:
+        transform = [] if transform is None else as_lists(transform)
         self._programs = {False: program_of(transform)}  # The key is whether a tensor is given.
-        self._transforms = () if transform is None else tuple(steps_of(transform))
+        self._transforms = tuple(steps_of(transform))
         self._exif = bool(exif)
         self._runners: dict[tuple[bool, int], tuple[_core.LocalPipeline, Finisher]] = {}
         self._check()

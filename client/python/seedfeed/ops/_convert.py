@@ -45,6 +45,12 @@ def parts_of(transform: Any) -> list[Any] | None:
     return [*transform] if isinstance(transform, Iterable) else None
 
 
+def as_lists(transform: Any) -> Any:
+    """Returns a transform as nested lists, which unlike a generator can be read many times."""
+    parts = parts_of(transform)
+    return transform if parts is None else [*map(as_lists, parts)]
+
+
 def steps_of(transform: Any) -> Iterator[Any]:
     """Yields a transform's steps, from within any lists and Composes."""
     if (parts := parts_of(transform)) is None:

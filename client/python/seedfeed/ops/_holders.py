@@ -1,6 +1,7 @@
 """The ops whose arguments are transforms."""
 
-from collections.abc import Iterable, Sequence, Sized
+import operator
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,20 @@ def _as_one_op(branch: Sequence[Op]) -> Op:
     return branch[0] if len(branch) == 1 else RandomApply(branch, 1)
 
 
+def _without_generators(value: Any) -> Any:
+    """Returns the value itself or, if it is or lists a generator, a copy that is made of lists."""
+    if not isinstance(value, Iterator) and type(value) not in (list, tuple):
+        return value
+    parts = [*map(_without_generators, value)]
+    unchanged = not isinstance(value, Iterator) and all(map(operator.is_, parts, value))
+    return value if unchanged else parts
+
+
+def _read_generators(op: Op) -> None:
+    """Replaces the generators among an op's arguments, since the arguments are read many times."""
+    vars(op).update({name: _without_generators(it) for name, it in vars(op).items()})
+
+
 def _require_list(op: Op, transforms: Any) -> None:
     if not isinstance(transforms, Iterable) or isinstance(transforms, str):
         raise ArgumentError(
@@ -38,6 +53,7 @@ class RandomApply(Op):
     p: float = DEFAULT
 
     def __post_init__(self) -> None:
+        _read_generators(self)
         self._arguments("transforms")
 
     def _spec(self) -> dict[str, Any]:
@@ -53,6 +69,7 @@ class RandomChoice(Op):
     p: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
+        _read_generators(self)
         _require_list(self, self.transforms)
         self._weights()
 
@@ -71,6 +88,7 @@ class RandomOrder(Op):
     transforms: Sequence[Any]
 
     def __post_init__(self) -> None:
+        _read_generators(self)
         _require_list(self, self.transforms)
 
     def _spec(self) -> dict[str, Any]:
@@ -87,6 +105,7 @@ class Views(Op):
     views: Sequence[Any]
 
     def __post_init__(self) -> None:
+        _read_generators(self)
         _require_list(self, self.views)
         if isinstance(self.views, Sized) and not self.views:
             raise ArgumentError("the number of views must be at least 1")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from seedfeed import _core
 from seedfeed._errors import ArgumentError
 from seedfeed.ops._classes import ChannelsLast
-from seedfeed.ops._convert import Converter, parts_of, steps_of
+from seedfeed.ops._convert import Converter, as_lists, parts_of, steps_of
 from seedfeed.ops._holders import Views, specs_of
 from seedfeed.ops._op import Op
 
@@ -174,8 +174,9 @@ def _warn_of_nested_lists(transform: Any) -> None:
 
 def program_of(transform: Any, from_tensor: bool = False) -> Program:
     """Divides a transform that starts from a Pillow image, or else from a uint8 tensor."""
+    transform = [] if transform is None else as_lists(transform)
     _warn_of_nested_lists(transform)
-    steps = [] if transform is None else [*steps_of(transform)]
+    steps = [*steps_of(transform)]
     converter = Converter()
     if from_tensor:
         converter.types.to_tensor()

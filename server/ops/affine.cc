@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "common/base/fail.h"
+#include "common/base/op_defaults.h"
 #include "common/stream/math.h"
 #include "server/ops/registry.h"
 
@@ -17,10 +18,6 @@ constexpr Range kAnyAngle{-1e6, 1e6};
 Range ParseAngles(std::span<const double> given, const char* name) {
   if (given.size() == 1) return ParseRange(std::array{-given[0], given[0]}, name, kAnyAngle);
   return ParseRange(given, name, kAnyAngle);
-}
-
-std::span<const double> AsSpan(const Reals& numbers) {
-  return {numbers.data(), static_cast<size_t>(numbers.size())};
 }
 
 // The point around which an image turns. It is the image's centre unless one is given.
@@ -42,32 +39,11 @@ class Pivot {
   Reals given_;
 };
 
-class Warping : public Op {
- public:
-  template <typename Spec>
-  explicit Warping(const Spec& spec)
-      : kernel_(Filter::Parse(spec.interpolation(), false).kernel), fill_(spec) {}
-
-  void Describe(Output& output) override {
-    RequireGreyOrRgb(output);
-    fill_.Check(output);
-  }
-
- protected:
-  void Warp(Canvas& canvas, const Projection& map, Size size) const {
-    canvas.Warp(map, size, kernel_, fill_.border());
-  }
-
- private:
-  Filter::Kernel kernel_;
-  Fill fill_;
-};
-
 class RandomRotation : public Warping {
  public:
   explicit RandomRotation(const proto::RandomRotation& spec)
       : Warping(spec),
-        degrees_(ParseAngles(AsSpan(spec.degrees()), "degrees")),
+        degrees_(ParseAngles(ListOrDefault(spec, "degrees"), "degrees")),
         expand_(spec.expand()),
         pivot_(spec.center()) {}
 
@@ -88,7 +64,7 @@ class RandomRotation : public Warping {
     const double y = (in.height - out.height) / 2.0;
     m[2] += m[0] * x + m[1] * y;
     m[5] += m[3] * x + m[4] * y;
-    Warp(canvas, m, out);
+    canvas.Warp(m, out, kernel(), border());
   }
 
  private:
@@ -119,14 +95,15 @@ class RandomAffine : public Warping {
  public:
   explicit RandomAffine(const proto::RandomAffine& spec)
       : Warping(spec),
-        degrees_(ParseAngles(AsSpan(spec.degrees()), "degrees")),
+        degrees_(ParseAngles(ListOrDefault(spec, "degrees"), "degrees")),
         pivot_(spec.center()) {
     if (!spec.translate().empty()) {
       if (spec.translate_size() != 2) Fail("translate must be two numbers");
       for (int i = 0; i < 2; ++i) shift_[i] = ParseNumber(spec.translate(i), "translate", {0, 1});
     }
     if (!spec.scale().empty()) scale_ = ParseRange(spec, "scale", {1e-6, 1e6});
-    const std::span<const double> shear = AsSpan(spec.shear());
+    const std::vector<double> given = ListOrDefault(spec, "shear");
+    const std::span shear(given);
     if (!shear.empty()) shear_x_ = ParseAngles(shear.size() == 4 ? shear.first(2) : shear, "shear");
     if (shear.size() == 4) shear_y_ = ParseAngles(shear.last(2), "shear");
   }
@@ -154,7 +131,7 @@ class RandomAffine : public Warping {
     Projection m{d / scale, -b / scale, 0, -c / scale, a / scale, 0};
     m[2] = x - m[0] * (x + shift_x) - m[1] * (y + shift_y);
     m[5] = y - m[3] * (x + shift_x) - m[4] * (y + shift_y);
-    Warp(canvas, m, size);
+    canvas.Warp(m, size, kernel(), border());
   }
 
  private:
@@ -206,7 +183,7 @@ class RandomPerspective : public Warping {
                  g / across, h / down});
     // Three corners in one line leave no map, and the image then stays as it is.
     if (std::ranges::all_of(map, [](double it) { return std::isfinite(it); })) {
-      Warp(canvas, map, size);
+      canvas.Warp(map, size, kernel(), border());
     }
   }
 

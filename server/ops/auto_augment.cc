@@ -22,18 +22,10 @@ struct Strength {
 constexpr Strength kUsualStrength{0.3, 0, 150.0 / 331, 30, 0.9, 4};
 constexpr Strength kWideStrength{0.99, 32, 0, 135, 0.99, 6};
 
-class Augmentation : public Op {
+class Augmentation : public Warping {
  public:
   template <typename Spec>
-  Augmentation(const Spec& spec, Strength strength)
-      : strength_(strength),
-        kernel_(Filter::Parse(spec.interpolation(), false).kernel),
-        fill_(spec) {}
-
-  void Describe(Output& output) override {
-    RequireGreyOrRgb(output);
-    fill_.Check(output);
-  }
+  Augmentation(const Spec& spec, Strength strength) : Warping(spec), strength_(strength) {}
 
  protected:
   // `level` is the share of the full strength. `negative` applies to the changes that have a sign.
@@ -46,7 +38,7 @@ class Augmentation : public Op {
     // Rounding may have pushed a whole-number threshold slightly up.
     if (change == kSolarize) amount = 255 * amount - 1e-9;
     const bool whole_pixels = change == kTranslateX || change == kTranslateY;
-    MakeChange(change, amount, canvas, whole_pixels ? Filter::kNearest : kernel_, fill_.border());
+    MakeChange(change, amount, canvas, whole_pixels ? Filter::kNearest : kernel(), border());
   }
 
  private:
@@ -64,8 +56,6 @@ class Augmentation : public Op {
   }
 
   Strength strength_;
-  Filter::Kernel kernel_;
-  Fill fill_;
 };
 
 class RandAugment : public Augmentation {

@@ -29,7 +29,7 @@ class GaussianBlur : public Op {
       Fail<BadSample>("GaussianBlur's kernel of {}x{} is too large for an image of {}x{}",
                       kernel_.height, kernel_.width, size.height, size.width);
     }
-    const double sigma = draws.Uniform(sigma_.low, sigma_.high);
+    const double sigma = sigma_.Draw(draws);
     canvas.trace().Note("blur(sigma={:.6g})", sigma);
     const auto taps = [&](int length, int side) {
       const std::span<double> kernel = canvas.arena().Make<double>(side);

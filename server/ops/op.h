@@ -94,4 +94,25 @@ void RequireGreyOrRgb(const Output& output);
 // Throws as RequireUnblended does, and also if the samples have no boxes.
 void RequireBoxes(const Output& output);
 
+// The base of the ops that may warp an image, and so take an `interpolation` and a `fill`.
+class Warping : public Op {
+ public:
+  template <typename Spec>
+  explicit Warping(const Spec& spec)
+      : kernel_(Filter::Parse(spec.interpolation(), false).kernel), fill_(spec) {}
+
+  void Describe(Output& output) override {
+    RequireGreyOrRgb(output);
+    fill_.Check(output);
+  }
+
+ protected:
+  Filter::Kernel kernel() const { return kernel_; }
+  const Border& border() const { return fill_.border(); }
+
+ private:
+  Filter::Kernel kernel_;
+  Fill fill_;
+};
+
 }  // namespace seedfeed

@@ -82,8 +82,8 @@ class RandomResizedCrop : public Op {
     const double height = in.height;
     const double width = in.width;
     for (int attempt = 0; attempt < 10; ++attempt) {
-      const double area = height * width * draws.Uniform(scale_.low, scale_.high);
-      const double aspect = Exp(draws.Uniform(log_ratio_.low, log_ratio_.high));
+      const double area = height * width * scale_.Draw(draws);
+      const double aspect = Exp(log_ratio_.Draw(draws));
       const double w = Round(std::sqrt(area * aspect));
       const double h = Round(std::sqrt(area / aspect));
       if (w < 1 || w > width || h < 1 || h > height) continue;

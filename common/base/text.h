@@ -51,6 +51,11 @@ std::optional<Number> NumberIn(std::string_view text) {
   return number;
 }
 
+// Does the same for an integer, which some tools write as 640.0.
+inline std::optional<int64_t> WholeNumberIn(std::string_view text) {
+  return NumberIn<int64_t>(text.ends_with(".0") ? text.substr(0, text.size() - 2) : text);
+}
+
 // Writes each byte that is not part of valid UTF-8 as an escape such as \xe9.
 std::string ValidUtf8(std::string_view text);
 

@@ -39,11 +39,6 @@ class PieceStream {
   size_t taken_ = 0;
 };
 
-// Some tools write numbers as texts, and whole numbers as 640.0.
-std::optional<int64_t> WholeNumberIn(std::string_view text) {
-  return NumberIn<int64_t>(text.ends_with(".0") ? text.substr(0, text.size() - 2) : text);
-}
-
 int Side(int64_t stated) { return static_cast<int>(std::clamp<int64_t>(stated, 0, kMaxSide)); }
 
 class CocoReader {

@@ -77,10 +77,10 @@ std::string ColumnParser::ChooseType() {
   for (uint64_t i = 0; i < cells_.own_ends.size(); ++i) {
     const std::string_view cell = AsNumeral(cells_.Row(i));
     if (lists_ == 0 && LooksLikeAnId(cell)) return "text";
-    if (NumberIn<double>(cell)) {
+    if (const std::optional<double> number = NumberIn<double>(cell)) {
       ++numbers;
       whole = whole && NumberIn<int64_t>(cell);
-      large = large || std::abs(NumberIn<double>(cell).value_or(0)) > 1 << 24;
+      large = large || std::abs(*number) > 1 << 24;
     } else if (!cell.empty() && words++ == 0) {
       first_word = i;
     }
@@ -105,8 +105,7 @@ void ColumnParser::ParseNumbers(NewColumn& column) {
     if (!real) FailAt(i, "is not a number");
     Number number{};
     if constexpr (std::is_integral_v<Number>) {
-      const std::optional<int64_t> whole =
-          NumberIn<int64_t>(cell.substr(0, cell.size() - (cell.ends_with(".0") ? 2 : 0)));
+      const std::optional<int64_t> whole = WholeNumberIn(cell);
       if (!whole) FailAt(i, "is not a whole number");
       number = *whole;
     } else {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 
 #include <tuple>
 
@@ -28,6 +29,10 @@ class Fault : public Error {
  public:
   using Error::Error;
 };
+
+// A dense NumPy array with one axis.
+template <typename T>
+using Vector = nanobind::ndarray<const T, nanobind::ndim<1>, nanobind::c_contig>;
 
 // In Python, a cursor is the tuple (seed, epoch, position).
 using CursorTuple = std::tuple<uint64_t, uint64_t, uint64_t>;

@@ -14,9 +14,7 @@
 namespace seedfeed {
 namespace {
 
-template <typename T>
-using Flat = nanobind::ndarray<const T, nanobind::ndim<1>, nanobind::c_contig>;
-using GivenColumns = std::vector<std::pair<Flat<uint8_t>, Flat<uint64_t>>>;
+using GivenColumns = std::vector<std::pair<Vector<uint8_t>, Vector<uint64_t>>>;
 
 // Scans a source in this process, so that the values which it holds are copied only once.
 KeptScan ScanHere(const proto::Job& job, const GivenColumns& columns) {
@@ -43,7 +41,7 @@ nanobind::tuple DumpScan(const KeptScan& scan) {
       nanobind::ndarray<nanobind::numpy, const uint8_t>(scan.index().data(), 1, &size, owner));
 }
 
-KeptScan LoadScan(const nanobind::bytes& catalog, const Flat<uint8_t>& index) {
+KeptScan LoadScan(const nanobind::bytes& catalog, const Vector<uint8_t>& index) {
   ScanResult scan;
   if (!scan.catalog.ParseFromArray(catalog.c_str(), static_cast<int>(catalog.size())))
     FailDamagedIndex();

@@ -24,9 +24,6 @@ namespace {
 namespace nb = nanobind;
 using namespace nb::literals;
 
-template <typename T>
-using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig>;
-
 // Copies the values that a source holds itself. The two may have different transforms.
 void CopyValues(const proto::Source& from, proto::Source& to) {
   if (from.has_images()) *to.mutable_images() = from.images();

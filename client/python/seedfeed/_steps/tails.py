@@ -18,6 +18,7 @@ class Finisher:
 
     def __init__(self, fields: Sequence[Any], tails: Sequence[Tail]) -> None:
         self.fields = [Field(*it) for it in fields]
+        self._tails = tails
         self._readers = [it.reader(HAVE_TORCH) for it in self.fields]
         # For each view, this has its tail, its image's place, and its targets' places by key.
         self._views: list[tuple[Tail, int, dict[str, int]]] = []
@@ -28,7 +29,10 @@ class Finisher:
                     for place, it in enumerate(self.fields)
                     if it.kind in TARGET_KINDS and it.view == field.view
                 }
-                self._views.append((tails[min(field.view or 0, len(tails) - 1)], image, targets))
+                self._views.append((self.tail_of(field), image, targets))
+
+    def tail_of(self, field: Field) -> Tail:
+        return self._tails[min(field.view or 0, len(self._tails) - 1)]
 
     def _key_of(self, field: Field) -> str:
         """torchvision's models and recipes look for a target's labels under "labels"."""

@@ -45,10 +45,8 @@ class _OpenPart:
         self.source = _core.LocalSource(_scanning.job_of(part.spec), part.scan)
         self.finish = Finisher(self.source.fields, part.program.tails)
         self.fields = {it.group: it for it in self.finish.fields}
-        self.tails = part.program.tails
         # A Python step may give any size, whatever the native ops before it give.
-        ragged = part.spec.get("ragged", "coco" in part.spec)
-        self.lists_images = bool(ragged and part.program.python_steps)
+        self.lists_images = bool(part.spec.get("ragged") and part.program.python_steps)
 
 
 class SourceRows:
@@ -122,7 +120,7 @@ class SourceRows:
     def _marked(part: _OpenPart, field: Field, value: Any) -> Any:
         if field.ragged and (part.lists_images or not field.alone):
             return collate.Listed(value)
-        tail = part.tails[min(field.view or 0, len(part.tails) - 1)]
+        tail = part.finish.tail_of(field)
         if field.kind == "IMAGE" and tail.channels_last and getattr(value, "ndim", 0) == 3:
             return collate.ChannelsLast(value)
         return value

@@ -39,8 +39,11 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
     return slot_ = Mapping(*segment, Mapping::kReadWrite, 0, bytes);
   };
   std::optional<SlotHeap> heap;
-  layout.has_heap() ? void(heap.emplace(layout.HeapOffset(rows), slot_bytes, map))
-                    : void(map(slot_bytes));
+  if (layout.has_heap()) {
+    heap.emplace(layout.HeapOffset(rows), slot_bytes, map);
+  } else {
+    map(slot_bytes);
+  }
 
   Trace trace;
   trace.notes = &notes_;

@@ -22,8 +22,7 @@ std::byte* SlotHeap::Allocate(uint64_t bytes, uint64_t& offset) {
   if (taken > room || bytes > room - taken || taken % kFieldAlignment != 0) {
     Fail(
         "the batch takes over {} bytes; raise SEEDFEED_MAX_BATCH_BYTES, or "
-        "SEEDFEED_MAX_PREFETCH_BYTES, "
-        "which all prefetched batches share",
+        "SEEDFEED_MAX_PREFETCH_BYTES, which all prefetched batches share",
         slot_bytes_);
   }
   offset = start_ + taken;

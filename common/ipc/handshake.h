@@ -27,8 +27,8 @@ inline void CheckCompatible(const proto::Hello& client, const proto::Hello& daem
     return;
   }
   const auto describe = [](const proto::Hello& hello) {
-    return fmt::format("{:.40} (protocol {}, layout {}, stream {})", hello.release(),
-                       hello.protocol(), hello.layout(), hello.stream());
+    return fmt::format("{:.40} (protocol {}.{}, layout {}, stream {})", hello.release(),
+                       hello.protocol(), hello.revision(), hello.layout(), hello.stream());
   };
   Fail("the client is Seedfeed {} and the daemon is {}; install the same release for both",
        describe(client), describe(daemon));

@@ -242,5 +242,14 @@ TEST_F(Faults, IncompatibleVersionsAreBothNamed) {
               ::testing::ContainsRegex("9.9.9 .protocol 99.* " SEEDFEED_VERSION " .protocol 1"));
 }
 
+TEST_F(Faults, AClientOfALaterRevisionIsToldBothRevisions) {
+  const SharedDaemon daemon(socket_, 1);
+  proto::Hello hello = OwnHello();
+  hello.set_revision(99);
+  EXPECT_THAT(
+      RawClient(socket_, hello).reply.failure(),
+      ::testing::ContainsRegex(fmt::format("protocol 1.99,.* .protocol 1.{},", kProtocolRevision)));
+}
+
 }  // namespace
 }  // namespace seedfeed

@@ -19,7 +19,7 @@ from scale import ROUNDS
 FIGURES = scale.FIGURES | operations.FIGURES | annotating.FIGURES
 
 DALIS = ("dali", "dali-pypi")
-# The last Seedfeed that left all JPEGs to libjpeg-turbo. `./run bench` builds its daemon.
+# The last Seedfeed that left all JPEGs to libjpeg-turbo. `./run bench` installs it.
 LIBJPEG = "seedfeed-libjpeg"
 OPTIONAL = ("ffcv", "spdl", "grain", "dali-pypi", LIBJPEG)
 
@@ -68,6 +68,8 @@ def measure(build, loader, program, *arguments):
     environment = dict(os.environ)
     if loader in ("spdl", "grain", "torchdata"):
         environment["PYTHONPATH"] = str(build / "peers-pip")
+    if loader == LIBJPEG:
+        environment["PYTHONPATH"] = str(build / "peers-libjpeg" / "site")
     command = [
         "timeout",
         "-v",

@@ -3,12 +3,10 @@
 Each imports only what it needs, since the peers live in environments of their own.
 """
 
-import atexit
 import os
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
 from itertools import chain, islice, repeat
 from pathlib import Path
 
@@ -52,26 +50,13 @@ def under_new_names(photos, scratch):
     return root
 
 
-def libjpeg_daemon(scratch, cache):
-    """Starts the daemon that bench.py calls LIBJPEG, and returns its socket."""
-    from scale import daemon
-
-    program, stack = scratch.parent / "peers-libjpeg" / "build" / "bin" / "seedfeed", ExitStack()
-    atexit.register(stack.close)
-    stack.enter_context(
-        daemon(scratch / "socket", flags=[f"--cache={cache or 0}"], program=program)
-    )
-    return scratch / "socket"
-
-
 def native(work, name, photos, scratch, size):
     import seedfeed as sf
 
     options = {"shuffle": True, "drop_last": True, "cache": "2GB" if work == "cached" else None}
-    if name == "seedfeed-libjpeg":
-        options["socket"] = libjpeg_daemon(scratch, options.pop("cache"))
-    else:
-        options["num_workers"] = 1 if name == "seedfeed-1-worker" else WORKERS
+    options["num_workers"] = 1 if name == "seedfeed-1-worker" else WORKERS
+    if name == "seedfeed-libjpeg" and "peers-libjpeg" not in sf.__file__:
+        sys.exit("it is not installed")
     if work == "tokens":
         return sf.DataLoader(sf.Tokens(scratch / "tokens.bin", 2048, "uint16"), size, **options)
     first = name == "seedfeed-first"

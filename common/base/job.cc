@@ -29,6 +29,12 @@ void ResolvePaths(proto::Source& source, const std::filesystem::path& base) {
     resolve_root(*source.mutable_tar_shards());
   } else if (source.has_tokens()) {
     resolve_root(*source.mutable_tokens());
+  } else if (source.has_documents()) {
+    proto::Documents& documents = *source.mutable_documents();
+    resolve_root(documents);
+    if (documents.has_cache_dir()) resolve(documents.mutable_cache_dir());
+  } else if (source.has_packed()) {
+    ResolvePaths(*source.mutable_packed()->mutable_documents(), base);
   } else if (source.has_arrays()) {
     for (proto::Arrays::Array& array : *source.mutable_arrays()->mutable_fields()) {
       if (!array.has_values()) resolve(array.mutable_path(), "each of the arrays needs a path");
@@ -57,6 +63,16 @@ std::filesystem::path Absolute(const std::filesystem::path& path) {
   return here / path;
 }
 
+std::filesystem::path DefaultCacheDir() {
+  for (const auto& [variable, below] : {std::pair("SEEDFEED_CACHE_DIR", ""),
+                                        {"XDG_CACHE_HOME", "/seedfeed"},
+                                        {"HOME", "/.cache/seedfeed"}}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return Absolute(std::string(value) + below);
+  }
+  Fail("there is no home folder to keep a cache in; pass cache_dir, or set SEEDFEED_CACHE_DIR");
+}
+
 proto::Job ParseJob(std::string_view json, const std::filesystem::path& base) {
   proto::Job job;
   FromJson(json, "invalid job", job);
@@ -68,6 +84,9 @@ proto::Job ParseJob(std::string_view json, const std::filesystem::path& base) {
 void CheckJob(const proto::Job& job) {
   if (job.batch_size() == 0 || job.batch_size() > kMaxBatchSize) {
     Fail("batch_size must be from 1 to {}, not {}", kMaxBatchSize, job.batch_size());
+  }
+  if (job.sampler().has_buckets() && job.batch_size() != 1) {
+    Fail("buckets choose the size of each batch, so the job takes no batch_size");
   }
   if (job.rank() >= job.world_size()) {
     Fail("rank must be less than world_size, but they are {} and {}", job.rank(), job.world_size());
@@ -106,6 +125,8 @@ void ClearValues(proto::Source& source) {
     values.clear_data();
     values.clear_ends();
   };
+  source.clear_subset();
+  if (source.has_packed()) ClearValues(*source.mutable_packed()->mutable_documents());
   if (source.images().has_paths()) clear(*source.mutable_images()->mutable_paths());
   for (int i = 0; i < source.images().columns_size(); ++i) {
     clear(*source.mutable_images()->mutable_columns(i));

@@ -23,6 +23,11 @@ void CheckJob(const proto::Job& job);
 // Returns false if the source was given exif=false.
 bool UsesExif(const proto::Source& source);
 
+inline bool IsNamed(const proto::Mix& mix) { return !mix.names().empty() || !mix.stages().empty(); }
+inline bool IsEndless(const proto::Source& source) {
+  return IsNamed(source.mix()) && !source.mix().has_length();
+}
+
 using Sources = google::protobuf::RepeatedPtrField<proto::Source>;
 
 // These return the sources of a Mix or a Concat, and nothing for any other source.
@@ -34,6 +39,10 @@ void ClearValues(proto::Source& source);
 
 // Hashes a source's transform. The result is the same whether a default is written out or left out.
 std::string TransformFingerprint(const proto::Source& source);
+
+// Returns the folder for prepared data and for tables, if a source names none: SEEDFEED_CACHE_DIR,
+// or else "seedfeed" in the user's cache folder.
+std::filesystem::path DefaultCacheDir();
 
 // Joins a relative path to the working directory. Throws Error if that has been deleted.
 std::filesystem::path Absolute(const std::filesystem::path& path);

@@ -16,10 +16,11 @@ constexpr int kMostListedSources = 1024;
 proto::DataSummary SummarizeJoin(const proto::Source& spec, const proto::Catalog& catalog) {
   const proto::Mix& mix = spec.mix();
   proto::DataSummary summary;
-  summary.set_kind(NameOfJoin(spec));
+  summary.set_kind(IsNamed(mix) ? "a Mix of named sources" : NameOfJoin(spec));
   summary.set_sources(catalog.parts_size());
   if (mix.has_length()) summary.set_length(mix.length());
-  const bool listed = catalog.parts_size() <= kMostListedSources;
+  // The state lists the sources of a named Mix in its MixPlan.
+  const bool listed = catalog.parts_size() <= kMostListedSources && !IsNamed(mix);
   if (listed) *summary.mutable_weights() = mix.weights();
   Hash names;
   Hash sizes;
@@ -58,6 +59,8 @@ void AddPart(const proto::Source& spec, proto::Catalog part, proto::Catalog& cat
   catalog.set_file_versions(catalog.file_versions() + part.file_versions());
   catalog.set_index_version(part.index_version());
   catalog.mutable_warnings()->MergeFrom(part.warnings());
+  catalog.mutable_notes()->MergeFrom(part.notes());
+  part.clear_notes();
   part.clear_classes();
   part.clear_warnings();
   *catalog.add_parts() = std::move(part);
@@ -74,7 +77,7 @@ void CheckJoin(const proto::Source& spec) {
   if (PartsOf(spec).empty()) Fail("a {} needs at least one source", name);
   if (!spec.transform().empty())
     Fail("a {} takes no transform; give one to each of its sources", name);
-  if (spec.has_ragged() || spec.has_slice()) {
+  if (spec.has_ragged() || spec.has_slice() || !spec.subset().empty()) {
     Fail("a {} cannot be sliced or made ragged; do that to each of its sources", name);
   }
   for (const proto::Source& part : PartsOf(spec)) {
@@ -95,7 +98,7 @@ proto::Catalog JoinCatalogs(const proto::Source& spec, std::vector<proto::Catalo
     AddPart(spec, std::move(part), catalog);
   }
   if (const proto::Mix& mix = spec.mix(); spec.has_mix()) {
-    hash.Number(MakeMixOrder(mix, sizes, false)->length());
+    hash.Number(MixOrder::Make(mix, sizes, false)->length());
     hash.Bytes(mix.weights().data(), mix.weights().size() * sizeof(double));
   }
   catalog.set_fingerprint(hash.hex());
@@ -122,10 +125,29 @@ proto::Catalog SliceCatalog(const proto::Slice& slice, proto::Catalog whole) {
   Hash hash;
   hash.Text(whole.fingerprint()).Number(slice.start()).Number(slice.count()).Number(slice.step());
   whole.set_fingerprint(hash.hex());
-  std::string& settings = *whole.mutable_summary()->mutable_settings();
-  settings += fmt::format("{}{} samples from {} in steps of {}", settings.empty() ? "" : ", ",
-                          slice.count(), slice.start(), slice.step());
+  AddSetting(
+      fmt::format("{} samples from {} in steps of {}", slice.count(), slice.start(), slice.step()),
+      whole);
   return whole;
+}
+
+proto::Catalog SubsetCatalog(std::span<const uint64_t> subset, proto::Catalog whole) {
+  for (const uint64_t item : subset) {
+    if (item < whole.samples()) continue;
+    Fail("the subset has index {}, but the source has {} samples", item, whole.samples());
+  }
+  whole.set_samples_before_subset(whole.samples());
+  whole.set_samples(subset.size());
+  Hash hash;
+  whole.set_fingerprint(
+      hash.Text(whole.fingerprint()).Bytes(subset.data(), subset.size_bytes()).hex());
+  AddSetting(fmt::format("a subset of {} samples, {}", subset.size(), hash.short_hex()), whole);
+  return whole;
+}
+
+void AddSetting(std::string_view setting, proto::Catalog& catalog) {
+  std::string& settings = *catalog.mutable_summary()->mutable_settings();
+  settings += fmt::format("{}{}", settings.empty() ? "" : ", ", setting);
 }
 
 }  // namespace seedfeed

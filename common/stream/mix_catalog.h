@@ -1,6 +1,8 @@
-// Builds the catalog of a Mix, a Concat or a slice from those of its sources. The daemon does so
-// for a job file, and the Python client for sources that it has already had scanned.
+// Builds the catalog of a Mix, a Concat, a slice or a subset from those of its sources. The daemon
+// does so for a job file, and the Python client for sources that it has already had scanned.
 #pragma once
+
+#include <span>
 
 #include "proto/control.pb.h"
 
@@ -19,5 +21,10 @@ proto::Catalog JoinCatalogs(const proto::Source& spec, std::vector<proto::Catalo
 // Throws if the slice is empty or reaches outside a source of `samples`.
 void CheckSlice(const proto::Slice& slice, uint64_t samples);
 proto::Catalog SliceCatalog(const proto::Slice& slice, proto::Catalog whole);
+// Throws if the subset names a sample that is not there.
+proto::Catalog SubsetCatalog(std::span<const uint64_t> subset, proto::Catalog whole);
+
+// Adds a phrase to the settings in a catalog's summary.
+void AddSetting(std::string_view setting, proto::Catalog& catalog);
 
 }  // namespace seedfeed

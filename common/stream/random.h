@@ -28,6 +28,8 @@ enum Kind : uint32_t {
   kWeightedKind = 7,
   kMixKind = 8,
   kPythonCallKind = 9,
+  kMixBlockKind = 10,
+  kBucketsKind = 11,
 };
 
 // A purpose selects one of a key's independent streams. `occurrence` numbers the ops of one kind.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "proto/job.pb.h"
+#include "common/base/job.h"
 
 namespace seedfeed {
 namespace {
@@ -29,8 +29,18 @@ SubstitutePool SubstitutePool::Of(std::span<const uint64_t> indices) {
 
 SubstitutePool SubstitutePool::For(const proto::Job& job, uint64_t samples,
                                    std::span<const uint64_t> mix_sizes) {
-  if (job.on_error() != "replace" || (mix_sizes.empty() && !job.sampler().has_weighted()))
-    return {};
+  if (job.on_error() != "replace") return {};
+  // A sample from outside the batch could be too long for it.
+  if (job.sampler().has_buckets()) return Of({});
+  if (mix_sizes.empty() && !job.sampler().has_weighted()) return {};
+  if (IsNamed(job.source().mix())) {
+    SubstitutePool pool;
+    pool.table_ = {kApart, 0};
+    for (const uint64_t size : mix_sizes) {
+      pool.table_.insert(pool.table_.end(), {pool.size(), pool.size() + size});
+    }
+    return pool;
+  }
   const auto& weights =
       mix_sizes.empty() ? job.sampler().weighted().weights() : job.source().mix().weights();
   SubstitutePool pool = Of({});
@@ -60,7 +70,19 @@ uint64_t SubstitutePool::At(uint64_t place) const {
   return First(before + 1) + (place - CountThrough(before));
 }
 
+std::vector<uint64_t> SubstitutePool::CandidatesFromOwnRun(const Key& key) const {
+  const size_t run = LastRun(runs(), [&](size_t it) { return it == 0 || First(it) <= key.index; });
+  Draws draws(key, Purpose(kSubstituteKind));
+  std::vector<uint64_t> candidates;
+  for (int tries = 0; Count(run) > 1 && tries < kSubstituteTries; ++tries) {
+    const uint64_t drawn = First(run) + draws.Below(Count(run) - 1);
+    candidates.push_back(drawn < key.index ? drawn : drawn + 1);
+  }
+  return candidates;
+}
+
 std::vector<uint64_t> SubstitutePool::Candidates(const Key& key, uint64_t samples) const {
+  if (runs() > 0 && First(0) == kApart) return CandidatesFromOwnRun(key);
   Draws draws(key, Purpose(kSubstituteKind));
   std::vector<uint64_t> candidates;
   for (int tries = 0; samples > 1 && tries < kSubstituteTries; ++tries) {

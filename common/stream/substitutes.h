@@ -24,12 +24,14 @@ class SubstitutePool {
 
   // `indices` must be in ascending order, with no repeats.
   static SubstitutePool Of(std::span<const uint64_t> indices);
-  // Leaves out the samples that a built-in order gives no weight. The arguments are a Plan's.
+  // Leaves out the samples that a built-in order gives no weight. In a Mix of named sources, a
+  // substitute comes from the bad sample's own source. The arguments are a Plan's.
   static SubstitutePool For(const proto::Job& job, uint64_t samples,
                             std::span<const uint64_t> mix_sizes = {});
 
   // The table is empty for a pool that has every sample. Otherwise each run has two entries: its
-  // first index, and the count of the pool's samples up to its end. It starts with an empty run.
+  // first index, and the count of the pool's samples up to its end. It starts with an empty run,
+  // whose first index is kApart if a substitute must come from the bad sample's own run.
   std::span<const uint64_t> table() const { return table_; }
   bool empty() const { return runs() == 1; }
 
@@ -48,7 +50,10 @@ class SubstitutePool {
   }
 
  private:
+  static constexpr uint64_t kApart = UINT64_MAX;
+
   std::vector<uint64_t> Candidates(const Key& key, uint64_t samples) const;
+  std::vector<uint64_t> CandidatesFromOwnRun(const Key& key) const;
   void Append(uint64_t first, uint64_t count);
   bool Contains(uint64_t index) const;
   uint64_t At(uint64_t place) const;

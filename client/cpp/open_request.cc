@@ -8,13 +8,15 @@
 namespace seedfeed {
 namespace {
 
-proto::Open Describe(const proto::Job& job, uint64_t samples) {
+proto::Open Describe(const proto::Job& job, uint64_t samples, uint32_t bucket_rows) {
   proto::Open open;
   *open.mutable_job() = job;
   open.mutable_job()->clear_subset();
   if (job.has_source()) ClearValues(*open.mutable_job()->mutable_source());
   open.set_reads_ragged(true);
-  if (job.sampler().has_weighted()) open.mutable_job()->clear_sampler();
+  if (IsDealtByClient(job)) open.mutable_job()->clear_sampler();
+  // This is a guess. A larger batch reopens the job.
+  if (job.sampler().has_buckets()) open.mutable_job()->set_batch_size(bucket_rows);
   open.set_samples(samples);
   return open;
 }
@@ -37,25 +39,38 @@ uint64_t CountSamples(const proto::Job& job, const ScanResult& scan) {
 }
 
 std::vector<uint64_t> MixSizes(const proto::Job& job, const proto::Catalog& catalog) {
+  const bool plain = !job.subset().empty() || job.sampler().has_weighted();
+  if ((plain && IsNamed(job.source().mix())) ||
+      (job.sampler().has_buckets() && job.source().has_mix())) {
+    Fail("{} would ignore the weights of the Mix; leave it out{}",
+         !plain                 ? "Buckets"
+         : job.subset().empty() ? "a weighted sampler"
+                                : "a Subset",
+         job.subset().empty() ? "" : ", or put it around each of the Mix's sources");
+  }
   std::vector<uint64_t> sizes;
-  if (!job.source().has_mix() || !job.subset().empty() || job.sampler().has_weighted())
-    return sizes;
+  if (!job.source().has_mix() || plain) return sizes;
   for (const proto::Catalog& part : catalog.parts()) sizes.push_back(part.samples());
   return sizes;
 }
 
 OpenRequest MakeOpenRequest(const proto::Job& job, uint64_t samples,
                             std::span<const uint64_t> mix_sizes) {
-  OpenRequest request{Describe(job, samples), {}};
+  OpenRequest request{Describe(job, samples, 4096), {}};
   request.open.mutable_mix_sizes()->Add(mix_sizes.begin(), mix_sizes.end());
   AttachSubstitutes(SubstitutePool::For(job, samples, mix_sizes), request.open, request.fds);
   return request;
 }
 
 OpenRequest MakeOpenRequest(const proto::Job& job, const ScanResult& scan) {
+  if (job.sampler().has_buckets() && job.on_error() == "replace") {
+    Fail(
+        "on_error='replace' cannot serve Buckets of a native source: a substitute could be too "
+        "long");
+  }
   const uint64_t samples = CountSamples(job, scan);
   const std::vector<uint64_t> mix_sizes = MixSizes(job, scan.catalog);
-  OpenRequest request{Describe(job, samples), {scan.index}};
+  OpenRequest request{Describe(job, samples, 64), {scan.index}};
   *request.open.mutable_catalog() = scan.catalog;
   request.open.mutable_mix_sizes()->Add(mix_sizes.begin(), mix_sizes.end());
   if (!job.subset().empty()) AttachSubset(job, request);

@@ -16,7 +16,8 @@ OpenRequest MakeOpenRequest(const proto::Job& job, uint64_t samples,
                             std::span<const uint64_t> mix_sizes = {});
 
 // Returns the lengths of a Mix's sources. The result is empty for any other source, and if the job
-// has a subset or a weighted sampler, because those treat a Mix as one plain dataset.
+// has a subset or a weighted sampler, because those treat a Mix as one plain dataset. Throws
+// if they would do so to a Mix of named sources.
 std::vector<uint64_t> MixSizes(const proto::Job& job, const proto::Catalog& catalog);
 
 // Builds the request that opens a native job. Throws if its subset names a sample that is not

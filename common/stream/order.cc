@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "common/base/fail.h"
+#include "common/stream/buckets.h"
 #include "common/stream/math.h"
 #include "proto/job.pb.h"
 
@@ -149,6 +150,7 @@ uint64_t Permutation::operator()(uint64_t position) const {
 std::unique_ptr<Order> Order::Make(const proto::Sampler& sampler, uint64_t samples) {
   if (samples > kMaxSamples) Fail("the dataset has {} samples; the limit is 2^48", samples);
   if (sampler.has_weighted()) return MakeWeighted(sampler.weighted(), samples);
+  if (sampler.has_buckets()) return std::make_unique<BucketOrder>(sampler.buckets(), samples);
   if (sampler.has_shuffle()) return std::make_unique<Shuffle>(samples);
   return std::make_unique<Sequential>(samples);
 }

@@ -5,10 +5,15 @@
 #include <algorithm>
 #include <numeric>
 
+#include "common/base/job.h"
+#include "common/stream/buckets.h"
 #include "common/stream/mix_order.h"
-#include "proto/job.pb.h"
 
 namespace seedfeed {
+
+bool IsDealtByClient(const proto::Job& job) {
+  return job.sampler().has_weighted() || job.sampler().has_buckets();
+}
 
 uint32_t RankShare::valid_rows() const {
   if (!in_blocks) return static_cast<uint32_t>((taken + world_size - 1 - rank) / world_size);
@@ -19,7 +24,9 @@ uint32_t RankShare::valid_rows() const {
 Plan::Plan(const proto::Job& job, uint64_t samples, std::span<const uint64_t> mix_sizes)
     : order_(mix_sizes.empty()
                  ? Order::Make(job.sampler(), samples)
-                 : MakeMixOrder(job.source().mix(), mix_sizes, job.sampler().has_shuffle())),
+                 : MixOrder::Make(job.source().mix(), mix_sizes, job.sampler().has_shuffle())),
+      mix_(dynamic_cast<MixOrder*>(order_.get())),
+      buckets_(dynamic_cast<BucketOrder*>(order_.get())),
       mix_sizes_(mix_sizes.begin(), mix_sizes.end()),
       mix_weights_(job.source().mix().weights().begin(), job.source().mix().weights().end()),
       rank_(job.rank()),
@@ -27,10 +34,15 @@ Plan::Plan(const proto::Job& job, uint64_t samples, std::span<const uint64_t> mi
       global_batch_(job.batch_size() * world_size_),
       end_(length() - (job.sampler().trim() ? length() % world_size_ : 0)),
       drop_last_(job.drop_last()),
-      dealt_by_client_(job.sampler().has_weighted()) {}
+      endless_(mix_ != nullptr && IsEndless(job.source())),
+      dealt_by_client_(IsDealtByClient(job)) {}
+
+void Plan::ReportMix(const Cursor& at, proto::JobStatus& status) const {
+  if (mix_ != nullptr) mix_->Report(at.seed, at.epoch, at.position, status);
+}
 
 std::string Plan::DoubtAboutMix() {
-  if (mix_sizes_.size() < 2 || world_size_ == 1 || in_blocks_) return {};
+  if (mix_ == nullptr || mix_weights_.size() < 2 || world_size_ == 1 || in_blocks_) return {};
   std::vector<uint64_t> ends(mix_sizes_.size());
   std::partial_sum(mix_sizes_.begin(), mix_sizes_.end(), ends.begin());
   std::vector<uint64_t> counts(ends.size());
@@ -72,11 +84,20 @@ std::vector<uint64_t> Plan::Indices(uint64_t seed, uint64_t epoch, uint64_t firs
 Step Plan::StepAt(const Cursor& at, bool with_samples) {
   Step step{at, at.position / global_batch_, After(at.position), ValidRows(at.position)};
   if (with_samples || dealt_by_client_) Deal(at, step.samples);
+  if (buckets_ != nullptr) step.valid_rows *= step.samples.size();
   return step;
 }
 
 bool Plan::HasStep(uint64_t position) const {
   return position < end_ && (!drop_last_ || end_ - position >= global_batch_);
+}
+
+uint64_t Plan::Skip(uint64_t position, uint64_t& steps) const {
+  const uint64_t spare = drop_last_ ? 0 : global_batch_ - 1;
+  const uint64_t left = HasStep(position) ? (end_ - position + spare) / global_batch_ : 0;
+  const uint64_t passed = std::min(steps, left);
+  steps -= passed;
+  return passed == left ? length() : position + passed * global_batch_;
 }
 
 uint64_t Plan::After(uint64_t position) const {
@@ -93,6 +114,9 @@ uint32_t Plan::ValidRows(uint64_t position) const { return ShareAt(position).val
 
 void Plan::Deal(const Cursor& at, std::vector<Sample>& samples) {
   const RankShare share = ShareAt(at.position);
+  if (buckets_ != nullptr) {
+    return buckets_->List(at.seed, at.epoch, at.position + share.Offset(0), samples);
+  }
   samples.resize(share.rows());
   for (uint32_t row = 0; row < samples.size(); ++row) {
     samples[row] = order_->At(at.seed, at.epoch, at.position + share.Offset(row));

@@ -13,7 +13,14 @@ namespace seedfeed {
 
 namespace proto {
 class Job;
-}
+class JobStatus;
+}  // namespace proto
+
+class BucketOrder;
+class MixOrder;
+
+// Returns whether the job's order takes time or memory that grows with the dataset.
+bool IsDealtByClient(const proto::Job& job);
 
 // The place in a run at which a step starts.
 struct Cursor {
@@ -56,9 +63,9 @@ struct RankShare {
 // Cuts the epochs of a built-in order into steps, and deals each step's samples to the ranks.
 //
 // The client and the coordinator each build a Plan from the job, and the coordinator's deals the
-// samples. A weighted order is the exception. Dealing it takes time that grows with the dataset,
-// and the coordinator must never block, so the client deals it and lists the samples in each
-// request.
+// samples. A weighted order and Buckets are the exceptions. They take time that grows with the
+// dataset, and the coordinator must never block, so the client deals them and lists the samples in
+// each request. A position of Buckets is a whole batch.
 class Plan {
  public:
   // `samples` is the dataset's length. If the job draws from a Mix by its weights, `mix_sizes` has
@@ -74,6 +81,11 @@ class Plan {
   // ranks.
   std::string DoubtAboutMix();
 
+  // Adds what each source of a Mix has given before `at` to a status.
+  void ReportMix(const Cursor& at, proto::JobStatus& status) const;
+
+  // Whether the order is that of a Mix with no end. Its one epoch has kMaxSamples positions.
+  bool endless() const { return endless_; }
   // The number of positions in an epoch.
   uint64_t length() const { return order_->length(); }
   // The number of positions in a full step, over all ranks.
@@ -89,19 +101,23 @@ class Plan {
     return step <= UINT64_MAX / global_batch_ ? step * global_batch_ : UINT64_MAX;
   }
   bool HasStep(uint64_t position) const;
+  // Returns the position after `steps` more steps, or the epoch's length if it has no more than
+  // that. The steps that were passed are taken from `steps`.
+  uint64_t Skip(uint64_t position, uint64_t& steps) const;
   // Returns this rank's indices from its `first` on, at most `count` of them. Unlike the steps,
   // they include those that drop_last leaves out.
   std::vector<uint64_t> Indices(uint64_t seed, uint64_t epoch, uint64_t first, uint64_t count);
 
   // The remaining methods require that a step starts at the position that they are given.
 
-  // Describes the step. Its samples are listed only with `with_samples`, or if the order is
-  // weighted.
+  // Describes the step. Its samples are listed only with `with_samples`, or if the client deals
+  // the order.
   Step StepAt(const Cursor& at, bool with_samples = false);
   // Returns the next step's position, or the epoch's length after the last step.
   uint64_t After(uint64_t position) const;
+  // These two count the rows that this rank gets, and the first of those that are not padding. For
+  // Buckets they count batches.
   uint32_t Rows(uint64_t position) const;
-  // Returns the number of rows that are not padding. Those rows come first.
   uint32_t ValidRows(uint64_t position) const;
   // Replaces `samples` with this rank's share of the step.
   void Deal(const Cursor& at, std::vector<Sample>& samples);
@@ -110,6 +126,8 @@ class Plan {
   RankShare ShareAt(uint64_t position) const;
 
   std::unique_ptr<Order> order_;
+  MixOrder* mix_;  // These two are order_, if it is of their kind, and otherwise null.
+  BucketOrder* buckets_;
   std::vector<uint64_t> mix_sizes_;
   std::vector<double> mix_weights_;
   uint64_t rank_;
@@ -117,6 +135,7 @@ class Plan {
   uint64_t global_batch_;
   uint64_t end_;  // The epoch's length, less any positions that the sampler trims.
   bool drop_last_;
+  bool endless_;
   bool dealt_by_client_;
   bool in_blocks_ = false;
 };

@@ -76,7 +76,13 @@ void Progress::SetLength(std::optional<uint64_t> length) {
   if (newest == nullptr || followed_.id == last_id_) fit_.length = length;
 }
 
+bool Progress::Endless() const {
+  const proto::State::Details& details = newest_fit_.identity->details();
+  return details.has_mix() && !details.mix().has_length();
+}
+
 void Progress::SetEpoch(uint64_t epoch) {
+  if (Endless()) return;
   chosen_epoch_ = epoch;
   advanced_since_choice_ = false;
 }
@@ -108,10 +114,12 @@ Cursor Progress::Upcoming(const Origin& origin) const {
   if (const Pass* host = Find(followed_.id)) {
     const bool together = origin.group != 0 && origin.group == host->group;
     if (together && !unclaimed_.empty()) return unclaimed_.front();
-    if (together || origin.nested || (side_epochs_ > 0 && unused_epoch_ <= EpochAfter(host->at))) {
+    const bool peeked = side_epochs_ > 0 && unused_epoch_ <= EpochAfter(host->at) && !Endless();
+    if (together || origin.nested || peeked) {
       return {seed, SideEpoch(MainEpoch(host->at.epoch), side_epochs_ + 1)};
     }
   }
+  if (Endless()) return together_.empty() ? cursor_ : together_.front();
   return {seed, next_epoch_};
 }
 
@@ -145,7 +153,7 @@ std::string Progress::WarningAtBegin(const Cursor& at, bool resumes) const {
 Progress::PassId Progress::Begin(const Origin& origin, std::string& warning) {
   const Cursor at = Upcoming(origin);
   const bool claims = !unclaimed_.empty() && at == unclaimed_.front();
-  const bool resumes = claims || (restored_ && at == cursor_);
+  const bool resumes = claims || (restored_ && at == cursor_) || (Endless() && !IsSide(at.epoch));
   warning = WarningAtBegin(at, resumes);
   if (claims) claiming_group_ = origin.group;
   unclaimed_.erase(unclaimed_.begin(), claims ? unclaimed_.begin() + 1 : unclaimed_.end());
@@ -251,7 +259,7 @@ std::string Progress::Restore(std::string_view json) {
   const auto& [identity, length] = newest_fit_;
   const bool between_epochs =
       saved.position() == 0 ? saved.epoch() > 0 : saved.position() == length;
-  std::string warning = CheckResumable(saved, *identity, between_epochs);
+  std::string warning = CheckResumable(saved, *identity, MainEpoch(saved.epoch()), between_epochs);
   if (fixed_seed_ && saved.seed() != cursor_.seed) {
     Fail("cannot resume: the checkpoint has seed {}, this loader was given seed {}", saved.seed(),
          cursor_.seed);

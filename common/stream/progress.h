@@ -57,7 +57,7 @@ class Progress {
   void SetSeed(uint64_t seed);
   // Gives the length of the epoch that has just been begun or restored, for a custom sampler.
   void SetLength(std::optional<uint64_t> length);
-  // Chooses the epoch of the next pass.
+  // Chooses the epoch of the next pass. A Mix with no end has only one, and goes on where it is.
   void SetEpoch(uint64_t epoch);
 
   uint64_t seed() const { return cursor_.seed; }
@@ -111,6 +111,7 @@ class Progress {
   Pass* Find(PassId id);
   const Pass* Find(PassId id) const;
   void Follow(const Pass& pass);
+  bool Endless() const;
   bool AtEnd() const { return fit_.length && cursor_.position >= *fit_.length; }
   void CheckNotWithinRestoredEpoch(std::string_view what) const;
   std::string WarningAtBegin(const Cursor& at, bool resumes) const;

@@ -7,6 +7,7 @@
 #include "common/base/job.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
+#include "common/stream/mix_plan.h"
 #include "common/stream/random.h"
 #include "common/stream/summary.h"
 
@@ -17,6 +18,7 @@ constexpr std::string_view kDamaged = "cannot resume: the state is damaged or no
 
 std::string DescribeSampler(const proto::State& state) {
   if (state.has_weighted()) return "weighted";
+  if (state.details().has_buckets()) return fmt::format("Buckets ({})", state.details().buckets());
   if (state.has_custom()) {
     return fmt::format("{} with world size {}", state.custom().name(), state.custom().world_size());
   }
@@ -63,6 +65,30 @@ std::string DescribeDataChange(const proto::State& saved, const proto::State& id
   return found.empty() ? "" : fmt::format(": {}", fmt::join(found, "; "));
 }
 
+void CheckSameData(const proto::State& saved, const proto::State& identity) {
+  if (saved.samples() != identity.samples()) {
+    Fail("cannot resume: the checkpoint is for {} samples, this dataset has {}{}", saved.samples(),
+         identity.samples(), saved.details().has_data() ? DescribeDataChange(saved, identity) : "");
+  }
+  if (saved.dataset() != identity.dataset() ||
+      ContentsDiffer(saved.details().data(), identity.details().data())) {
+    Fail("cannot resume: the dataset does not match the checkpoint's fingerprint{}",
+         DescribeDataChange(saved, identity));
+  }
+}
+
+void CheckSameSampler(const proto::State& saved, const proto::State& identity) {
+  // A state of release 0.1 loses the name of a plain order in torch.distributed.checkpoint.
+  const bool unnamed = saved.sampler_case() == proto::State::SAMPLER_NOT_SET;
+  if (unnamed && (!HasPlainOrder(identity) || identity.details().has_buckets())) {
+    Fail("{}: it has no sampler", kDamaged);
+  }
+  if (!unnamed && DescribeSampler(saved) != DescribeSampler(identity)) {
+    Fail("cannot resume: the checkpoint's sampler is {}, this loader's is {}",
+         DescribeSampler(saved), DescribeSampler(identity));
+  }
+}
+
 // Returns a warning, or an empty string.
 std::string CheckWeights(const proto::State& saved, const proto::State& identity,
                          bool between_epochs) {
@@ -84,7 +110,7 @@ std::string CheckWeights(const proto::State& saved, const proto::State& identity
 }  // namespace
 
 proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view dataset,
-                      const proto::DataSummary* summary) {
+                      const proto::Catalog* catalog) {
   proto::State identity;
   identity.set_stream_version(kStreamVersion);
   identity.set_samples(samples);
@@ -93,8 +119,11 @@ proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view 
   if (!job.subset().empty())
     hash.Bytes(job.subset().data(), job.subset().size() * sizeof(uint64_t));
   identity.set_dataset(hash.hex());
-  if (summary != nullptr) {
-    proto::DataSummary& data = *identity.mutable_details()->mutable_data() = *summary;
+  if (catalog != nullptr && IsNamed(job.source().mix())) {
+    *identity.mutable_details()->mutable_mix() = DescribeMix(job.source().mix(), *catalog);
+    identity.mutable_details()->mutable_data()->set_kind(catalog->summary().kind());
+  } else if (catalog != nullptr) {
+    proto::DataSummary& data = *identity.mutable_details()->mutable_data() = catalog->summary();
     if (!job.subset().empty()) {
       data.set_subset(
           Hash().Bytes(job.subset().data(), job.subset().size() * sizeof(uint64_t)).short_hex());
@@ -112,6 +141,12 @@ proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view 
             .Number(spec.replacement() ? 1 : 0)
             .hex());
     *identity.mutable_details()->mutable_weights() = SummarizeWeights(spec);
+  } else if (const auto& buckets = job.sampler().buckets(); job.sampler().has_buckets()) {
+    identity.mutable_shuffle();
+    identity.mutable_details()->set_buckets(fmt::format(
+        "lengths {}, max_total {}",
+        Hash().Bytes(buckets.lengths().data(), buckets.lengths().size() * sizeof(double)).hex(),
+        buckets.max_total()));
   } else if (job.sampler().has_shuffle()) {
     identity.mutable_shuffle();
   } else {
@@ -126,7 +161,7 @@ std::string FormatState(proto::State state, bool indented) {
 }
 
 proto::State ParseState(std::string_view json) {
-  constexpr size_t kMaxBytes = 1 << 16;
+  constexpr size_t kMaxBytes = 1 << 24;
   if (json.size() > kMaxBytes) Fail("{}: it has {} bytes", kDamaged, json.size());
   proto::State state;
   FromJson(json, kDamaged, state);
@@ -146,24 +181,18 @@ proto::State ParseState(std::string_view json) {
   return state;
 }
 
-std::string CheckResumable(const proto::State& saved, const proto::State& identity,
+std::string CheckResumable(const proto::State& saved, const proto::State& identity, uint64_t epoch,
                            bool between_epochs) {
-  if (saved.samples() != identity.samples()) {
-    Fail("cannot resume: the checkpoint is for {} samples, this dataset has {}{}", saved.samples(),
-         identity.samples(), saved.details().has_data() ? DescribeDataChange(saved, identity) : "");
+  if (saved.details().has_mix() && identity.details().has_mix()) {
+    CheckSameSampler(saved, identity);
+    return CheckSamePast(saved.details().mix(), identity.details().mix(), epoch, saved.position());
   }
-  if (saved.dataset() != identity.dataset() ||
-      ContentsDiffer(saved.details().data(), identity.details().data())) {
-    Fail("cannot resume: the dataset does not match the checkpoint's fingerprint{}",
-         DescribeDataChange(saved, identity));
+  CheckSameData(saved, identity);
+  if (saved.details().has_buckets() && identity.details().has_buckets() && saved.position() == 0 &&
+      saved.details().buckets() != identity.details().buckets()) {
+    return "the Buckets have changed since the checkpoint; the next epoch uses the new ones";
   }
-  // A state of release 0.1 loses the name of a plain order in torch.distributed.checkpoint.
-  const bool unnamed = saved.sampler_case() == proto::State::SAMPLER_NOT_SET;
-  if (unnamed && !HasPlainOrder(identity)) Fail("{}: it has no sampler", kDamaged);
-  if (!unnamed && DescribeSampler(saved) != DescribeSampler(identity)) {
-    Fail("cannot resume: the checkpoint's sampler is {}, this loader's is {}",
-         DescribeSampler(saved), DescribeSampler(identity));
-  }
+  CheckSameSampler(saved, identity);
   std::string warning = CheckWeights(saved, identity, between_epochs);
   if (!warning.empty() || saved.transform() == identity.transform()) return warning;
   return "the transform has changed since the checkpoint: the order continues, but the samples "

@@ -4,15 +4,14 @@
 #include <string>
 #include <string_view>
 
-#include "proto/job.pb.h"
-#include "proto/state.pb.h"
+#include "proto/control.pb.h"
 
 namespace seedfeed {
 
 // Returns the fields of a state that say which data and order it belongs to. `dataset` is the
-// dataset's fingerprint, and `summary` is null unless it is a native source.
+// dataset's fingerprint, and `catalog` is null unless it is a native source.
 proto::State Identify(const proto::Job& job, uint64_t samples, std::string_view dataset,
-                      const proto::DataSummary* summary = nullptr);
+                      const proto::Catalog* catalog = nullptr);
 
 std::string FormatState(proto::State state, bool indented = false);
 
@@ -21,8 +20,9 @@ std::string FormatState(proto::State state, bool indented = false);
 proto::State ParseState(std::string_view json);
 
 // Throws if a loader with this identity would skip or repeat samples after resuming from `saved`.
-// Returns a warning, or an empty string. `between_epochs` says that `saved` is not within an epoch.
-std::string CheckResumable(const proto::State& saved, const proto::State& identity,
+// Returns a warning, or an empty string. `epoch` is the main epoch of `saved`, and `between_epochs`
+// says that `saved` is not within it.
+std::string CheckResumable(const proto::State& saved, const proto::State& identity, uint64_t epoch,
                            bool between_epochs);
 
 }  // namespace seedfeed

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "common/base/bytes.h"
 #include "common/base/fail.h"
 
 namespace seedfeed {
@@ -16,6 +17,15 @@ void IndexWriter::Append(uint64_t count, std::span<const std::byte> entries,
   segment_.Append(entries);
   segment_.Append(std::as_bytes(std::span(text)));
   segment_.Append(std::span(kPadding).subspan(text.size() % 8));
+}
+
+void SubsetTable::Add(std::span<const uint64_t> subset, IndexWriter& index) {
+  index.Add(std::array{uint64_t{subset.size_bytes()}}, BytesOfAll(subset));
+}
+
+uint64_t SubsetTable::operator[](uint64_t item) const {
+  if (item >= table_.all_text().size() / sizeof item) FailDamagedIndex();
+  return ElementAt<uint64_t>(table_.all_text().data(), item);
 }
 
 const std::byte* IndexReader::Take(uint64_t count, uint64_t bytes_each) {

@@ -87,6 +87,8 @@ class IndexWriter {
   void Add(std::span<const uint64_t> ends, std::string_view text) {
     Append(ends.size(), std::as_bytes(ends), text);
   }
+  // Adds all the tables of another index.
+  void AddAll(const Mapping& index) { segment_.Append({index.data(), index.size()}); }
   SharedFd Finish() { return segment_.Finish(); }
 
  private:
@@ -116,6 +118,19 @@ class IndexReader {
 
   Mapping mapping_;
   uint64_t read_ = 0;
+};
+
+// The samples that a source's `subset` keeps. It is a table whose one text has them as uint64s.
+class SubsetTable {
+ public:
+  static void Add(std::span<const uint64_t> subset, IndexWriter& index);
+  explicit SubsetTable(IndexReader& index) : table_(index.Next<NoRow>()) {}
+
+  // Throws if there is no such sample.
+  uint64_t operator[](uint64_t item) const;
+
+ private:
+  Table<NoRow> table_;
 };
 
 }  // namespace seedfeed

@@ -1,4 +1,4 @@
-// A slice of another source, as Python's source[a:b] gives.
+// Some of another source's samples: a slice, as Python's source[a:b] gives, or a subset.
 #include "server/sources/kinds.h"
 
 namespace seedfeed {
@@ -6,8 +6,9 @@ namespace {
 
 class SlicedSource : public Source {
  public:
-  SlicedSource(const proto::Slice& slice, std::unique_ptr<Source> whole)
-      : start_(slice.start()), step_(slice.step()), whole_(std::move(whole)) {
+  // `in_whole` maps each sample to its number in `whole`.
+  SlicedSource(std::function<uint64_t(uint64_t)> in_whole, std::unique_ptr<Source> whole)
+      : in_whole_(std::move(in_whole)), whole_(std::move(whole)) {
     fields_ = whole_->fields();
   }
 
@@ -39,17 +40,29 @@ class SlicedSource : public Source {
     std::unique_ptr<SourceReader> whole_;
   };
 
-  uint64_t InWhole(uint64_t item) const { return start_ + item * step_; }
+  uint64_t InWhole(uint64_t item) const { return in_whole_(item); }
 
-  uint64_t start_;
-  uint64_t step_;  // A negative step wraps around, which gives the same sums.
+  std::function<uint64_t(uint64_t)> in_whole_;
   std::unique_ptr<Source> whole_;
 };
 
 }  // namespace
 
 std::unique_ptr<Source> OpenSlice(const proto::Slice& slice, std::unique_ptr<Source> whole) {
-  return std::make_unique<SlicedSource>(slice, std::move(whole));
+  // A negative step wraps around, which gives the same sums.
+  const auto in_whole = [start = slice.start(), step = slice.step()](uint64_t item) {
+    return start + item * step;
+  };
+  return std::make_unique<SlicedSource>(in_whole, std::move(whole));
+}
+
+std::unique_ptr<Source> OpenSubset(SubsetTable subset, uint64_t samples,
+                                   std::unique_ptr<Source> whole) {
+  const auto in_whole = [subset = std::move(subset), samples](uint64_t item) {
+    if (subset[item] >= samples) FailDamagedIndex();
+    return subset[item];
+  };
+  return std::make_unique<SlicedSource>(in_whole, std::move(whole));
 }
 
 }  // namespace seedfeed

@@ -1,0 +1,287 @@
+// The scan of a Documents source. It takes constant time for a Megatron pair, and reads a token
+// file once to cut it.
+#include <fmt/format.h>
+
+#include <set>
+
+#include "common/base/bytes.h"
+#include "common/base/dtypes.h"
+#include "common/base/fail.h"
+#include "common/base/json.h"
+#include "server/sources/corpus.h"
+#include "server/sources/summary.h"
+#include "server/sources/token_files.h"
+#include "server/storage/patterns.h"
+
+namespace seedfeed {
+namespace {
+
+// Token files are cut anew at each scan if, together, they have no more bytes than this.
+constexpr uint64_t kMostBytesCutAnew = 16 << 20;
+
+constexpr auto kPairSuffixes =
+    std::to_array<std::string_view>({".idx", ".bin", ".mask", ".seedfeed"});
+
+bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+// Returns the name that a pair's files share, if `path` is one of them.
+std::optional<std::string> PairOf(const std::string& path) {
+  for (const std::string_view suffix : kPairSuffixes) {
+    const std::string prefix = path.substr(0, path.size() - suffix.size());
+    if (path.ends_with(suffix) && (suffix == ".idx" || Exists(prefix + ".idx"))) return prefix;
+  }
+  return std::nullopt;
+}
+
+// Returns each pair once, although a glob may have matched several of its files.
+std::vector<std::string> PairsAmong(const std::vector<std::string>& paths) {
+  std::vector<std::string> pairs;
+  const std::set<std::string> all(paths.begin(), paths.end());
+  for (const std::string& path : paths) {
+    const std::optional<std::string> prefix = PairOf(path);
+    if (!prefix) {
+      const std::string_view packaging =
+          Within(path, [&] { return InputFile(path.c_str()).Packaging(); });
+      Fail("{}: {}", path,
+           packaging.empty()
+               ? "it is no Megatron pair (NAME.idx and NAME.bin), so it needs eos, the token that "
+                 "ends a document; text must first go through seedfeed.prepare"
+               : fmt::format("it is a {} file, which must first go through seedfeed.prepare",
+                             packaging));
+    }
+    const auto first = std::ranges::find_if(kPairSuffixes, [&](std::string_view suffix) {
+      return all.contains(*prefix + std::string(suffix));
+    });
+    if (path.ends_with(*first)) pairs.push_back(*prefix);
+  }
+  return pairs;
+}
+
+class CorpusScan {
+ public:
+  CorpusScan(const proto::Documents& spec, Scanner& scanner)
+      : spec_(spec),
+        scanner_(scanner),
+        dtype_(spec.has_dtype() ? std::optional(TokenTypeNamed(spec.dtype())) : std::nullopt) {}
+
+  proto::Catalog Run() && {
+    std::vector<std::string> paths =
+        FindFiles(WithIndexSuffixes(), spec_.root(), scanner_.warnings);
+    if (!spec_.has_eos()) paths = PairsAmong(paths);
+    summary_.files = paths.size();
+    if (!spec_.origins().empty() && std::cmp_not_equal(spec_.origins_size(), paths.size())) {
+      Fail("the documents have {} origins for {} files", spec_.origins_size(), paths.size());
+    }
+    for (const std::string& path : paths) {
+      std::error_code ignored;  // Opening the file meets the same fault, and reports it.
+      if (spec_.has_eos()) bytes_to_cut_ += std::filesystem::file_size(path, ignored);
+    }
+    for (; place_ < std::ssize(paths); ++place_) {
+      const std::string& path = paths[place_];
+      spec_.has_eos() ? Within(path, [&] { AddTokenFile(path); }) : AddPair(path);
+    }
+    return Finish(paths[0]);
+  }
+
+ private:
+  // Megatron's own tools name a pair without a suffix.
+  google::protobuf::RepeatedPtrField<std::string> WithIndexSuffixes() const {
+    auto patterns = spec_.paths();
+    for (std::string& pattern : patterns) {
+      const std::string path = std::filesystem::path(spec_.root()) / pattern;
+      if (!spec_.has_eos() && !Exists(path) && Exists(path + ".idx")) pattern += ".idx";
+    }
+    return patterns;
+  }
+
+  InputFile Open(const std::string& path) {
+    InputFile file = Within(path, [&] { return InputFile(path.c_str()); });
+    scanner_.Saw(file.status());
+    return file;
+  }
+
+  void AddPair(const std::string& prefix) {
+    const std::string index_path = prefix + ".idx";
+    const std::string tokens_path = prefix + ".bin";
+    const BlobView view =
+        AddFileBlob(index_path, Open(index_path), summary_.files, tables_.indexes);
+    const MegatronIndex index = Within(index_path, [&] { return MegatronIndex(view.bytes); });
+    if (dtype_.value_or(index.dtype()) != index.dtype()) {
+      Fail("{} says that it holds {}, but dtype is {}", index_path, NameOf(index.dtype()),
+           NameOf(*dtype_));
+    }
+    const InputFile tokens = Open(tokens_path);
+    const uint64_t bytes = index.tokens() * SizeOf(index.dtype());
+    if (tokens.size() != bytes) {
+      Fail("{}: it has {} bytes, but its index describes {}; {}", tokens_path, tokens.size(), bytes,
+           tokens.size() < bytes
+               ? fmt::format("it is cut short within document {}",
+                             DocumentAt(index, tokens.size() / SizeOf(index.dtype()), index_path))
+               : "the index belongs to another version of it");
+    }
+    if (!index.marks_documents() && index.documents() > 0 && !std::exchange(warned_, true)) {
+      scanner_.warnings.push_back(index_path +
+                                  " marks no documents, so each sequence counts as one");
+    }
+    summary_.contents->Number(tables_.indexes[tables_.indexes.size() - 1].version.sample);
+    AddFile(tokens_path, tokens, {.dtype = index.dtype(), .shape = {}}, index);
+    AddOrigin(prefix, index.tokens());
+  }
+
+  static uint64_t DocumentAt(const MegatronIndex& index, uint64_t token, const std::string& path) {
+    uint64_t place = 0;
+    for (uint64_t end = index.documents(); end - place > 1;) {
+      const uint64_t middle = (place + end) / 2;
+      (Within(path, [&] { return index.Document(middle); }).first <= token ? place : end) = middle;
+    }
+    return place;
+  }
+
+  // Adds what seedfeed.prepare has left beside a pair, if it made the pair.
+  void AddOrigin(const std::string& prefix, uint64_t tokens) {
+    proto::Prepared notes;
+    if (const std::string path = prefix + ".seedfeed"; Exists(path)) {
+      FromJson(Open(path).Head(UINT64_MAX), path, notes);
+    }
+    counts_.set_null(counts_.null() + notes.null());
+    counts_.set_empty(counts_.empty() + notes.empty());
+    using enum CorpusTables::Unit;
+    if (spec_.origins().empty()) {
+      tables_.origins.Add(kNone, prefix + ".bin");
+      tables_.skipped.Add({}, "");
+    } else {
+      tables_.origins.Add(notes.unit() == "line" ? kLine : kRow, spec_.origins(place_));
+      tables_.skipped.Add({},
+                          BytesOfAll(std::span(notes.skipped().data(), notes.skipped().size())));
+    }
+    if (place_ > 0 && notes.masked() != (tables_.masks.size() > 0)) {
+      Fail("{}.idx has {} loss mask, unlike the files before it; make a source of each kind",
+           prefix, notes.masked() ? "a" : "no");
+    }
+    if (!notes.masked()) return;
+    const std::string path = prefix + ".mask";
+    const InputFile mask = Open(path);
+    if (mask.size() != tokens) Fail("{}: it has {} bytes for {} tokens", path, mask.size(), tokens);
+    const FileVersion version = FileVersion::Of(mask, summary_.files);
+    summary_.contents->Number(version.sample);
+    tables_.masks.Add(version, path);
+  }
+
+  void AddTokenFile(const std::string& path) {
+    const InputFile file(path.c_str());
+    scanner_.Saw(file.status());
+    if (IsMegatronIndex(file.Head(kMegatronHeadBytes))) {
+      Fail("a Megatron index says where each document ends, so leave out eos");
+    }
+    const NpyHeader header = ExamineTokens(path, file, dtype_);
+    std::optional<CachePlace> place;
+    if (bytes_to_cut_ > kMostBytesCutAnew) {
+      // The key does not depend on the other files, so adding one does not cut them all again.
+      const FileVersion version = FileVersion::Of(file, 16);
+      Hash key;
+      key.Text("cut 1").Text(NameOf(header.dtype)).Number(spec_.eos()).Text(FileName(path));
+      key.Number(version.bytes).Number(version.modified).Number(version.sample);
+      place = {CacheDirOf(spec_), key.value(), "cuts"};
+    }
+    const BlobView view = AddDerivedBlob(
+        place, [&](const ByteSink& write) { WriteMegatronIndex(Cut(file, header), write); },
+        tables_.indexes);
+    const MegatronIndex index(view.bytes);
+    if (std::cmp_not_equal(index.tokens(), header.shape[0])) FailDamagedIndex();
+    AddFile(path, file, header, index);
+    tables_.origins.Add(CorpusTables::Unit::kNone, path);
+    tables_.skipped.Add({}, "");
+    if (index.documents() > 1) found_eos_ = true;
+  }
+
+  // Returns the length of each document. Tokens after the last eos are a document too.
+  std::vector<int32_t> Cut(const InputFile& file, const NpyHeader& header) {
+    constexpr uint64_t kTokensAtOnce = 1 << 16;
+    const uint64_t each = SizeOf(header.dtype);
+    const uint64_t total = header.shape[0];
+    std::vector<int32_t> lengths;
+    std::vector<int64_t> tokens;
+    uint64_t start = 0;
+    const auto end_at = [&](uint64_t end) {
+      if (end - start > INT32_MAX) {
+        Fail("over 2^31 tokens from token {} on have no eos ({}) among them", start, spec_.eos());
+      }
+      lengths.push_back(static_cast<int32_t>(end - std::exchange(start, end)));
+    };
+    Arena arena;
+    for (uint64_t first = 0; first < total; first += kTokensAtOnce, arena.Reset()) {
+      tokens.resize(std::min(kTokensAtOnce, total - first));
+      const auto read = file.Read(header.offset + first * each, tokens.size() * each, arena);
+      auto* bytes = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(read.data()));
+      if (header.big_endian) SwapBytes(bytes, read.size(), header.dtype);
+      WidenIntegers(bytes, header.dtype, tokens.size(), tokens.data());
+      const size_t before = lengths.size();
+      for (auto it = tokens.begin();
+           (it = std::find(it, tokens.end(), spec_.eos())) != tokens.end();) {
+        end_at(first + (++it - tokens.begin()));
+      }
+      scanner_.found(lengths.size() - before);
+    }
+    if (start < total) end_at(total);
+    return lengths;
+  }
+
+  void AddFile(const std::string& path, const InputFile& file, const NpyHeader& header,
+               const MegatronIndex& index) {
+    const FileVersion version = FileVersion::Of(file, summary_.files);
+    tables_.files.Add(
+        {counts_.documents(), header.offset, header.dtype, header.big_endian, version}, path);
+    counts_.set_documents(counts_.documents() + index.documents());
+    counts_.set_kept(counts_.kept() + index.tokens());
+    summary_.sizes.Number(index.documents()).Number(index.tokens());
+    summary_.contents->Number(version.sample);
+  }
+
+  proto::Catalog Finish(const std::string& first_path) {
+    const std::string first = spec_.origins().empty() ? first_path : spec_.origins(0);
+    const std::string source = first + (summary_.files > 1 ? " and the rest" : "");
+    if (counts_.documents() == 0) Fail("there are no documents in {}", source);
+    if (counts_.null() + counts_.empty() > 0) {
+      scanner_.warnings.push_back(
+          fmt::format("{} null and {} empty entries in {} are passed over; {} documents remain",
+                      counts_.null(), counts_.empty(), source, counts_.documents()));
+    }
+    if (spec_.has_eos() && !found_eos_) {
+      scanner_.warnings.push_back(fmt::format(
+          "eos ({}) cuts nothing in {}, so each file is one document; check eos and dtype",
+          spec_.eos(), source));
+    }
+    const bool masked = tables_.masks.size() > 0;
+    proto::Catalog catalog;
+    summary_.Write("Documents",
+                   fmt::format("{} documents of {} tokens{}", counts_.documents(), counts_.kept(),
+                               masked ? " with a loss mask" : ""),
+                   catalog);
+    catalog.set_samples(counts_.documents());
+    // Names are left out, because those of prepared files follow the version of the tokenizer's
+    // library, and not the tokens.
+    catalog.set_fingerprint(summary_.sizes.Number(masked ? 1 : 0).hex());
+    *catalog.mutable_tokens() = counts_;
+    std::move(tables_).AddTo(scanner_.index);
+    return catalog;
+  }
+
+  const proto::Documents& spec_;
+  Scanner& scanner_;
+  std::optional<DType> dtype_;
+  CorpusTables tables_;
+  Summarizer summary_;
+  proto::TokenCounts counts_;
+  int place_ = 0;
+  uint64_t bytes_to_cut_ = 0;
+  bool found_eos_ = false;
+  bool warned_ = false;
+};
+
+}  // namespace
+
+proto::Catalog ScanCorpus(const proto::Documents& spec, Scanner& scanner) {
+  return CorpusScan(spec, scanner).Run();
+}
+
+}  // namespace seedfeed

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace seedfeed {
 
@@ -62,6 +63,12 @@ class Trace {
   // part of the released layout.
   uint16_t seek_decodes = 0;
   std::string* notes = nullptr;
+  // For `seedfeed explain`, a Packed lists here the pieces of documents in the latest row.
+  struct Piece {
+    uint64_t tokens;
+    std::string place;
+  };
+  std::vector<Piece>* pieces = nullptr;
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -56,6 +56,13 @@ BatchLayout::BatchLayout(const Fields& fields) {
   }
 }
 
+std::optional<size_t> BatchLayout::TokenField() const {
+  const auto found = std::ranges::find_if(fields_, [](const FieldSpec& it) {
+    return (it.name == "tokens" || it.name == "input_ids") && it.dtype == DType::kInt64;
+  });
+  return found == fields_.end() ? std::nullopt : std::optional<size_t>(found - fields_.begin());
+}
+
 uint64_t BatchLayout::Offset(size_t field, uint32_t rows) const {
   uint64_t offset = FirstFieldOffset(rows);
   for (size_t i = 0; i < field; ++i) offset = AlignField(offset + fields_[i].row_bytes * rows);

@@ -35,6 +35,11 @@ struct FieldSpec {
 
 // One row of one field.
 struct Cell {
+  template <typename T>
+  std::span<const T> as() const {
+    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
+
   std::vector<int64_t> shape;
   std::span<std::byte> bytes;
 };
@@ -48,6 +53,8 @@ class BatchLayout {
 
   const std::vector<FieldSpec>& fields() const { return fields_; }
   bool has_heap() const { return has_heap_; }
+  // Returns the place of the field of int64 that is named "tokens" or "input_ids", if there is one.
+  std::optional<size_t> TokenField() const;
   uint64_t Offset(size_t field, uint32_t rows) const;
   // Returns where the heap's count lies.
   uint64_t HeapOffset(uint32_t rows) const { return Offset(fields_.size(), rows); }

@@ -92,7 +92,7 @@ proto::Catalog ScanCocoFile(const proto::Source& source, Scanner& scanner) {
       AppendBytes(std::exchange(annotation.outline, {}), columns[2]);
     }
     for (NewColumn& column : columns) column.Add("");
-    scanner.found();
+    scanner.found(1);
   }
   images.CheckAnyExists();
   proto::Catalog catalog;

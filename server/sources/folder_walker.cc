@@ -53,7 +53,7 @@ Walker::Listing Walker::Enter(const std::string& folder) {
       listing.images.push_back(
           {std::string(name), static_cast<uint64_t>(status.st_size), ImageVersion(status)});
       scanner_.Saw(status);
-      scanner_.found();
+      scanner_.found(1);
     }
   }
   if (errno != 0) FailErrno("cannot list the folder {}", path);

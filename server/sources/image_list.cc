@@ -183,7 +183,7 @@ class ManifestScan {
       for (const size_t place : wanted.places) wanted.parser.AddCell(cells[place]);
       wanted.parser.EndRow();
     }
-    scanner_.found();
+    scanner_.found(1);
   }
 
   const proto::ImageList& spec_;

@@ -45,7 +45,7 @@ class ImagesScan {
     }
     for (uint64_t row = 0; row < rows; ++row) {
       files_.Add({0, AtRow(row, [&] { return images_.Examine(paths.Row(row)); })}, paths.Row(row));
-      scanner_.found();
+      scanner_.found(1);
     }
     images_.CheckAnyExists();
     for (NewColumn& column : columns) {
@@ -83,7 +83,8 @@ class ImagesScan {
   }
 
   NewColumn ListFolder(const std::string& folder) {
-    Scanner unheard{.index = {}, .found = [] {}};  // The files are counted when they are examined.
+    Scanner unheard{.index = {},
+                    .found = [](uint64_t) {}};  // The files are counted when they are examined.
     const Walker::Listing listing = Walker(folder, unheard).Enter("");
     if (listing.images.empty()) {
       Fail("{} has no images{}", folder,

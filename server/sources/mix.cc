@@ -41,7 +41,9 @@ class MixSource : public Source {
       own.set_class_count(catalog.class_count());
       Part& part = parts_.emplace_back();
       part.first = std::exchange(first, first + own.samples());
-      part.source = Within(fmt::format("source {} of the {}", i + 1, name_),
+      part.name = i < spec.mix().names_size() ? fmt::format("'{}'", spec.mix().names(i))
+                                              : std::to_string(i + 1);
+      part.source = Within(fmt::format("source {} of the {}", part.name, name_),
                            [&] { return OpenSource(PartsOf(spec)[i], own, index, stacking); });
       part.layout = BatchLayout(part.source->fields());
       part.places.assign(part.layout.fields().size(), SIZE_MAX);
@@ -54,7 +56,13 @@ class MixSource : public Source {
     }
     for (const proto::Field& field : parts_[0].source->fields()) AddIfCommon(field);
     if (fields_.empty()) Fail("the sources of the {} have no field in common", name_);
-    if (spec.has_concat()) RequireAllFields();
+    const auto holds_tokens = [](const Part& part) {
+      const proto::Field::Kind kind = part.source->fields()[0].kind();
+      return kind == proto::Field::TOKENS || kind == proto::Field::PACKED ||
+             kind == proto::Field::FLATTENED;
+    };
+    if (spec.has_concat() || IsNamed(spec.mix()) || std::ranges::any_of(parts_, holds_tokens))
+      RequireAllFields();
   }
 
   const Pipeline* pipeline() const override { return parts_[0].source->pipeline(); }
@@ -70,6 +78,7 @@ class MixSource : public Source {
 
  private:
   struct Part {
+    std::string name;  // For messages.
     uint64_t first;
     std::unique_ptr<Source> source;
     BatchLayout layout;
@@ -125,8 +134,8 @@ class MixSource : public Source {
     for (size_t i = 0; i < parts_.size(); ++i) {
       const std::string theirs = DescribeType(parts_[i].source->fields()[found[i]]);
       if (theirs != DescribeType(field)) {
-        Fail("'{}' is {} in source 1 of the {}, but {} in source {}", field.name(),
-             DescribeType(field), name_, theirs, i + 1);
+        Fail("'{}' is {} in source {} of the {}, but {} in source {}", field.name(),
+             DescribeType(field), parts_[0].name, name_, theirs, parts_[i].name);
       }
       alone = alone && parts_[i].source->fields()[found[i]].alone();
       parts_[i].places[found[i]] = fields_.size();
@@ -139,8 +148,8 @@ class MixSource : public Source {
     for (const Part& part : parts_) {
       const auto lost = std::ranges::find(part.places, SIZE_MAX);
       if (lost == part.places.end()) continue;
-      Fail("source {} of the {} has the field '{}', which another lacks", &part - parts_.data() + 1,
-           name_, part.layout.fields()[lost - part.places.begin()].name);
+      Fail("source {} of the {} has the field '{}', which another lacks", part.name, name_,
+           part.layout.fields()[lost - part.places.begin()].name);
     }
   }
 

@@ -9,6 +9,21 @@
 namespace seedfeed {
 namespace {
 
+// A Python dataset has a catalog, so that a Mix can join it to its other sources.
+proto::Catalog ScanPythonDataset(const proto::Source& spec, Scanner& scanner) {
+  proto::Catalog catalog;
+  catalog.set_samples(spec.python_dataset().samples());
+  catalog.set_fingerprint(Hash().Text(spec.python_dataset().fingerprint()).hex());
+  scanner.index.Add(Table<NoRow>::Builder());
+  return catalog;
+}
+
+std::unique_ptr<Source> OpenPythonDataset(const proto::Source& /*spec*/,
+                                          const proto::Catalog& /*catalog*/, IndexReader& /*index*/,
+                                          Stacking /*stacking*/) {
+  Fail("only a Python loader can read a Python dataset");
+}
+
 struct SourceKind {
   proto::Catalog (*scan)(const proto::Source&, Scanner&);
   Opener* open;
@@ -24,6 +39,9 @@ SourceKind KindOf(const proto::Source& spec) {
     case proto::Source::kTokens: return {ScanTokens, OpenTokens};
     case proto::Source::kImages: return {ScanImages, OpenImages};
     case proto::Source::kCoco: return {ScanCoco, OpenCoco};
+    case proto::Source::kDocuments: return {ScanDocuments, OpenDocuments};
+    case proto::Source::kPacked: return {ScanPacked, OpenPacked};
+    case proto::Source::kPythonDataset: return {ScanPythonDataset, OpenPythonDataset};
     case proto::Source::kMix:
     case proto::Source::kConcat: return {ScanJoin, OpenJoin};
     case proto::Source::KIND_NOT_SET: break;
@@ -62,13 +80,18 @@ proto::Catalog ScanSource(const proto::Source& spec, Scanner& scanner) {
   for (const std::string& warning : std::exchange(scanner.warnings, {})) {
     catalog.add_warnings(OneLine(warning));
   }
-  return spec.has_slice() ? SliceCatalog(spec.slice(), std::move(catalog)) : catalog;
+  if (spec.has_slice()) catalog = SliceCatalog(spec.slice(), std::move(catalog));
+  if (spec.subset().empty()) return catalog;
+  const std::span<const uint64_t> subset(spec.subset().data(), spec.subset().size());
+  SubsetTable::Add(subset, scanner.index);
+  return SubsetCatalog(subset, std::move(catalog));
 }
 
 ScanResult Scan(const proto::Source& spec, const std::function<void(uint64_t)>& progress,
                 std::span<const ColumnBytes> given) {
   uint64_t found = 0;
-  Scanner scanner{.index = {}, .found = [&] { progress(++found); }, .given = given};
+  Scanner scanner{
+      .index = {}, .found = [&](uint64_t more) { progress(found += more); }, .given = given};
   proto::Catalog catalog = ScanSource(spec, scanner);
   catalog.set_file_versions(scanner.versions);
   return {std::move(catalog), scanner.index.Finish()};
@@ -78,6 +101,13 @@ std::unique_ptr<Source> OpenSource(const proto::Source& spec, const proto::Catal
                                    IndexReader& index, Stacking stacking) {
   if (catalog.index_version() != kIndexVersion) {
     Fail("the source was scanned by a daemon of another release; start the trainer again");
+  }
+  if (catalog.has_samples_before_subset()) {
+    proto::Catalog whole = catalog;
+    whole.set_samples(catalog.samples_before_subset());
+    whole.clear_samples_before_subset();
+    std::unique_ptr<Source> source = OpenSource(spec, whole, index, stacking);
+    return OpenSubset(SubsetTable(index), whole.samples(), std::move(source));
   }
   if (!spec.has_slice()) return KindOf(spec).open(spec, catalog, index, stacking);
   proto::Catalog whole = catalog;
@@ -92,6 +122,10 @@ std::string DescribeSource(const proto::Source& spec) {
   if (spec.has_image_list()) return "image_list " + spec.image_list().csv();
   if (spec.has_tar_shards()) return "tar_shards " + FirstOf(spec.tar_shards().paths());
   if (spec.has_tokens()) return "tokens " + FirstOf(spec.tokens().paths());
+  if (const proto::Documents& it = spec.documents(); spec.has_documents()) {
+    return "documents " + FirstOf(it.origins().empty() ? it.paths() : it.origins());
+  }
+  if (spec.has_packed()) return "packed " + DescribeSource(spec.packed().documents());
   if (spec.has_images()) {
     return "images " +
            (spec.images().has_folder() ? spec.images().folder() : "under " + spec.images().root());

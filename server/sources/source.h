@@ -108,7 +108,8 @@ struct Scanner {
   }
 
   IndexWriter index;
-  std::function<void()> found;  // A slow scan calls this for each sample, to report progress.
+  // A slow scan calls this with the samples that it has just found, to report progress.
+  std::function<void(uint64_t)> found;
   uint64_t versions = 0;
   // These describe input that is accepted, but is probably not read as the user means it.
   std::vector<std::string> warnings = {};

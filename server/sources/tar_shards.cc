@@ -127,7 +127,7 @@ proto::Catalog ScanTarShards(const proto::Source& source, Scanner& scanner) {
         if (labelled) summary.labels->Text(label);
         for (ShardColumn& column : wanted) column.Add(sample, file, path, hash);
         first.Offer(path, image.offset, image.bytes);
-        scanner.found();
+        scanner.found(1);
       }
       shards.Add(version, path);
     });

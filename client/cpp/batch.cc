@@ -1,5 +1,6 @@
 #include "seedfeed/batch.h"
 
+#include "client/cpp/sequences.h"
 #include "common/base/fail.h"
 
 namespace seedfeed {
@@ -32,6 +33,10 @@ std::span<std::byte> Field::bytes() const {
 std::string_view Field::text() const {
   const std::span<const uint8_t> bytes = as<const uint8_t>();
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+std::vector<std::int32_t> Batch::SequenceBounds() const {
+  return seedfeed::SequenceBounds((*this)["position_ids"].as<const std::int64_t>());
 }
 
 const Field& Batch::operator[](std::string_view name) const {

@@ -28,8 +28,7 @@ struct Loader::Impl {
         client(MakeEndpoint(options, job.timeout())),
         scan(client.Scan(job.source())),
         plan(MakePlan(job, scan)),
-        progress(Identify(job, CountSamples(job, scan), scan.catalog.fingerprint(),
-                          &scan.catalog.summary()),
+        progress(Identify(job, CountSamples(job, scan), scan.catalog.fingerprint(), &scan.catalog),
                  plan.length(), job.seed(), job.has_seed(), job.world_size() > 1),
         steps(plan, /*across_epochs=*/true, /*with_samples=*/false),
         classes(scan.catalog.classes().begin(), scan.catalog.classes().end()),
@@ -46,6 +45,13 @@ struct Loader::Impl {
   }
 
   Batch MakeBatch(const Step& step, const Delivery& delivery) const;
+
+  // Makes the next pass start at a place, as if a state had been saved there.
+  void MoveTo(uint64_t epoch, uint64_t position) {
+    Bookmark bookmark = progress.Saved();
+    bookmark.at = {bookmark.at.seed, epoch, position};
+    progress.Restore(bookmark.Json());
+  }
 
   proto::Job job;
   DaemonClient client;
@@ -101,7 +107,12 @@ Loader::Iterator& Loader::Iterator::operator++() {
   batch_ = {};
   if (loader_ == nullptr) return *this;
   Impl& impl = *loader_->impl_;
-  const auto taken = impl.prefetcher.Next(impl.progress, pass_, impl.steps, impl.client);
+  auto taken = impl.prefetcher.Next(impl.progress, pass_, impl.steps, impl.client);
+  while (!taken && forever_) {
+    if (loader_->size() == 0) Fail("an epoch has no steps, so the loader cannot go on for ever");
+    pass_ = loader_->BeginPass();
+    taken = impl.prefetcher.Next(impl.progress, pass_, impl.steps, impl.client);
+  }
   if (taken) {
     batch_ = impl.MakeBatch(taken->request->step, taken->batch);
     impl.progress.Advance(pass_, taken->request->step.after);
@@ -111,16 +122,66 @@ Loader::Iterator& Loader::Iterator::operator++() {
   return *this;
 }
 
-Loader::Iterator Loader::begin() {
+uint64_t Loader::BeginPass() {
   // A C++ loader has one prefetcher, so it runs one pass at a time.
   impl_->progress.End(impl_->progress.followed());
   std::string warning;
+  const Progress::PassId pass = impl_->progress.Begin({}, warning);
+  impl_->Warn(warning);
+  return pass;
+}
+
+Loader::Iterator Loader::begin() {
   Iterator iterator;
   iterator.loader_ = this;
-  iterator.pass_ = impl_->progress.Begin({}, warning);
-  impl_->Warn(warning);
+  iterator.pass_ = BeginPass();
   ++iterator;
   return iterator;
+}
+
+Loader::Iterator Loader::Unending::begin() const {
+  const Cursor at = loader_->impl_->progress.Saved().at;
+  loader_->impl_->MoveTo(at.epoch, at.position);
+  Iterator iterator;
+  iterator.loader_ = loader_;
+  iterator.forever_ = true;
+  ++iterator;
+  return iterator;
+}
+
+void Loader::Skip(uint64_t steps) {
+  if (steps == 0) return;
+  if (size() == 0) Fail("an epoch has no steps to skip");
+  Progress& progress = impl_->progress;
+  const Plan& plan = impl_->plan;
+  const Cursor at = progress.Saved().at;
+  const uint64_t position = plan.Skip(at.position, steps);
+  if (plan.endless() && position == plan.length()) Fail("a Mix gives at most 2^48 samples");
+  if (steps == 0 && progress.CursorOf(progress.followed()) == at) {
+    return progress.Advance(progress.followed(), position);
+  }
+  if (position < plan.length()) return impl_->MoveTo(at.epoch, position);
+  impl_->MoveTo(at.epoch + 1 + steps / size(), plan.PositionOfStep(steps % size()));
+}
+
+void Loader::SetBatchSize(uint32_t batch_size) {
+  Impl& impl = *impl_;
+  if (batch_size == impl.job.batch_size()) return;
+  const auto open = [&](const proto::Job& job) {
+    impl.client.Open(MakeOpenRequest(job, impl.scan));
+  };
+  proto::Job job = impl.job;
+  job.set_batch_size(batch_size);
+  CheckJob(job);
+  impl.prefetcher.Clear(impl.client);
+  try {
+    open(job);
+  } catch (const Error&) {
+    open(impl.job);
+    throw;
+  }
+  impl.plan = MakePlan(job, impl.scan);
+  impl.job = std::move(job);
 }
 
 uint64_t Loader::size() const { return impl_->plan.steps(); }

@@ -81,6 +81,10 @@ class Batch {
   // Throws if there is no such field. With Views, the images are "image.0", "image.1" and so on.
   const Field& operator[](std::string_view name) const;
 
+  // For packed rows, returns where each document or padding starts in the rows joined end to end,
+  // and then their total. FlashAttention calls this cu_seqlens.
+  std::vector<std::int32_t> SequenceBounds() const;
+
   std::uint64_t epoch() const { return epoch_; }
   std::uint64_t step() const { return step_; }
   // The position in the epoch at which this step starts.

@@ -69,7 +69,20 @@ class Loader {
     friend class Loader;
     Loader* loader_ = nullptr;
     std::uint64_t pass_ = 0;
+    bool forever_ = false;
     mutable Batch batch_;
+  };
+
+  // The range that Forever returns.
+  class Unending {
+   public:
+    Iterator begin() const;
+    static std::default_sentinel_t end() { return {}; }
+
+   private:
+    friend class Loader;
+    explicit Unending(Loader* loader) : loader_(loader) {}
+    Loader* loader_;
   };
 
   // Scans the job's source and starts or joins a daemon.
@@ -83,7 +96,15 @@ class Loader {
   Iterator begin();
   static std::default_sentinel_t end() { return {}; }
 
-  // Returns the number of steps in an epoch.
+  // Returns a range of batches that starts at the loader's place and runs on across epochs.
+  Unending Forever() { return Unending(this); }
+
+  // Moves the loader's place past some steps, across epochs if need be, and loads none of them.
+  void Skip(std::uint64_t steps);
+  // Changes the batch size from the next step on. The samples and their order stay the same.
+  void SetBatchSize(std::uint32_t batch_size);
+
+  // Returns the number of steps in an epoch. A Mix with no end counts as one of 2^48 samples.
   std::uint64_t size() const;
   const std::vector<std::string>& classes() const;
 
@@ -105,6 +126,8 @@ class Loader {
 
  private:
   struct Impl;
+  std::uint64_t BeginPass();
+
   std::unique_ptr<Impl> impl_;
 };
 

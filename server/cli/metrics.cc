@@ -87,6 +87,12 @@ class StatusCollector : public prometheus::Collectable {
           labels.back().value = stage;
           add("stage_seconds_total", seconds);
         }
+        for (const proto::JobStatus::MixedSource& source : job.sources()) {
+          labels.back() = {"name", AsLabel(source.name())};
+          add("source_weight", source.weight());
+          add("source_share", source.share());
+          add("source_passes", source.passes());
+        }
       }
     }
     return families;

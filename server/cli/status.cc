@@ -42,6 +42,11 @@ std::string DescribeJob(const proto::JobStatus& job) {
       percent(stages.ops(), busy), percent(stages.hand_over(), busy), job.batches(),
       job.shared_batches(), job.failed_batches(), job.replaced_samples(),
       Megabytes(job.prefetch_bytes()));
+  for (const proto::JobStatus::MixedSource& source : job.sources()) {
+    text += fmt::format(
+        "    source {}: weight {:.3g}%, {:.3g}% of the run so far, gone through {:.2f} times\n",
+        OneLine(source.name()), 100 * source.weight(), 100 * source.share(), source.passes());
+  }
   if (const double asked = job.cache_hits() + job.cache_misses(); asked > 0) {
     text += fmt::format("    {:.0f}% of its images came from the cache\n",
                         percent(job.cache_hits(), asked));

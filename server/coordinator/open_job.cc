@@ -1,15 +1,18 @@
 #include "server/coordinator/open_job.h"
 
+#include <spdlog/spdlog.h>
+
 #include "common/base/fail.h"
 #include "common/base/job.h"
 #include "common/base/text.h"
+#include "common/stream/progress.h"
 
 namespace seedfeed {
 namespace {
 
 Plan CheckedPlan(const proto::Open& open) {
   CheckJob(open.job());
-  if (open.job().sampler().has_weighted()) Fail("a weighted order must be drawn by the client");
+  if (IsDealtByClient(open.job())) Fail("a weighted order or buckets must be drawn by the client");
   return {open.job(), open.samples(), std::span(open.mix_sizes().data(), open.mix_sizes().size())};
 }
 
@@ -38,6 +41,8 @@ OpenJob::OpenJob(DaemonResources& resources, WorkerPool& pool, const proto::Open
   // open_ is sent to each worker, which needs no text.
   open_.mutable_catalog()->clear_classes();
   open_.mutable_catalog()->clear_warnings();
+  open_.mutable_catalog()->clear_notes();
+  for (const std::string& note : open.catalog().notes()) spdlog::info("{}", OneLine(note));
   // A batch cache has no room for batches whose size is unknown.
   if (dataset_ && !dataset_->layout().has_heap()) {
     sharing_.emplace(resources.batch_caches, open_, budget_.slot_bytes());
@@ -71,6 +76,12 @@ Fds OpenJob::Announce(proto::Opened& opened) {
   return channel_.TakeClientFds();
 }
 
+void OpenJob::ReportMix(proto::JobStatus& status) const {
+  const uint64_t position = trainer().position;  // It is where the trainer's last step starts.
+  const bool stepped = trainer().batches > 0 && plan_.HasStep(position);
+  plan_.ReportMix({seed_, MainEpoch(trainer().epoch), stepped ? plan_.After(position) : 0}, status);
+}
+
 void OpenJob::ReadRequests() {
   try {
     channel_.ReadRequests(std::bind_front(&OpenJob::Accept, this));
@@ -86,6 +97,7 @@ void OpenJob::Accept(const RequestRecord& request, std::span<const Sample> sampl
     return pool_.scheduler().Cancel(id_, request.batch);
   }
   if (batches_.contains(request.batch)) Fail("the client asked for batch {} twice", request.batch);
+  seed_ = request.seed;
   Batch batch{request, {samples.begin(), samples.end()}};
   if (samples.empty()) {
     if (!plan_.HasStep(request.position)) Fail("there is no step at position {}", request.position);

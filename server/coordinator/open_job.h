@@ -49,6 +49,8 @@ class OpenJob : public WorkerPool::JobDelegate {
 
   const TrainerStatus& trainer() const { return channel_.trainer(); }
   WorkerPool::Stall stall() const { return pool_.StallOf(id_); }
+  // Adds each source of a Mix to the job's status.
+  void ReportMix(proto::JobStatus& status) const;
 
   std::string Title() const override;
   Fds AttachJob(proto::AddJob& message) const override;
@@ -79,6 +81,7 @@ class OpenJob : public WorkerPool::JobDelegate {
   Fds segments_;
   OnFault on_fault_;
   Plan plan_;
+  uint64_t seed_ = 0;               // That of the latest request.
   std::optional<Dataset> dataset_;  // Unset for a Python job.
   SlotBudget budget_;
   JobChannel channel_;

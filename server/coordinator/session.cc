@@ -139,6 +139,7 @@ void Session::Report(proto::Status& status) const {
   for (const pid_t pid : pool.pids()) job.add_worker_pids(pid);
   job.set_worker_restarts(earlier_restarts_ + pool.restarts());
   seedfeed::Report(session_stats_, job_->trainer(), daemon_.cores, job);
+  job_->ReportMix(job);
   const WorkerPool::Stall stall = job_->stall();
   job.set_stall(stall.text);
   job.set_stall_seconds(std::chrono::duration<double>(stall.length).count());

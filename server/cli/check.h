@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "seedfeed/loader.h"
@@ -7,6 +8,7 @@
 namespace seedfeed {
 
 // Runs `seedfeed check` on a job file or an image folder. Returns the exit status.
-int CheckDataset(const std::string& path, const LoaderOptions& options);
+int CheckDataset(const std::string& path, std::optional<int64_t> vocabulary,
+                 const LoaderOptions& options);
 
 }  // namespace seedfeed

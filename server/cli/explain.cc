@@ -3,7 +3,9 @@
 #include <set>
 
 #include "common/base/dtypes.h"
+#include "common/base/fail.h"
 #include "common/base/text.h"
+#include "server/cli/detokenize.h"
 #include "server/cli/files.h"
 #include "server/cli/replay.h"
 
@@ -75,17 +77,40 @@ std::string DescribeValue(const Replay& replay, const FieldSpec& field, const Ce
   });
 }
 
+// Returns the tokens of each piece of each row. A row that is not packed is one piece.
+std::vector<std::span<const int64_t>> PiecesIn(const Replay& replay) {
+  const std::optional<size_t> field = replay.dataset().layout().TokenField();
+  if (!field) Fail("--tokenizer needs a job of tokens, and this one has none");
+  std::vector<std::span<const int64_t>> pieces;
+  for (size_t row = 0; row < replay.rows().size(); ++row) {
+    if (!replay.rows()[row].made) continue;
+    std::span<const int64_t> tokens = replay.Value(*field, row).as<int64_t>();
+    if (replay.rows()[row].pieces.empty()) pieces.push_back(tokens);
+    for (const Trace::Piece& piece : replay.rows()[row].pieces) {
+      pieces.push_back(tokens.first(piece.tokens));
+      tokens = tokens.subspan(piece.tokens);
+    }
+  }
+  return pieces;
+}
+
 }  // namespace
 
-void Explain(const ReplayFlags& flags) {
+void Explain(const ReplayFlags& flags, const std::optional<std::string>& tokenizer) {
   const Replay replay(ReadJob(flags.job_file), flags);
+  const std::vector<std::string> texts =
+      tokenizer ? Detokenize(*tokenizer, PiecesIn(replay)) : std::vector<std::string>();
+  size_t shown = 0;
+  const auto show_text = [&] {
+    if (shown < texts.size()) fmt::print("    {}\n", OneLine(texts[shown++]));
+  };
   fmt::print("{}\n", replay.title());
   const std::vector<FieldSpec>& fields = replay.dataset().layout().fields();
   for (size_t row = 0; row < replay.rows().size(); ++row) {
     const Replay::Row& it = replay.rows()[row];
     std::string line = fmt::format("row {}  {}", row, replay.dataset().Name(it.index));
     const auto add_fields = [&](bool images) {
-      for (size_t i = 0; it.made && i < fields.size(); ++i) {
+      for (size_t i = 0; it.made && it.pieces.empty() && i < fields.size(); ++i) {
         if ((fields[i].kind == proto::Field::IMAGE) != images) continue;
         line += fmt::format("  {} {}", fields[i].name,
                             DescribeValue(replay, fields[i], replay.Value(i, row)));
@@ -95,6 +120,16 @@ void Explain(const ReplayFlags& flags) {
     add_fields(/*images=*/true);
     fmt::print("{}\n",
                OneLine(line + it.drawn + (it.remark.empty() ? "" : "  INVALID: " + it.remark)));
+    if (it.made && it.pieces.empty()) show_text();
+    uint64_t at = 0;
+    for (const Trace::Piece& piece : it.pieces) {
+      fmt::print("  {} to {}: {}\n", at, at + piece.tokens - 1, OneLine(piece.place));
+      show_text();
+      at += piece.tokens;
+    }
+    if (at > 0 && std::cmp_less(at, fields[0].shape[0])) {
+      fmt::print("  {} to {}: padding\n", at, fields[0].shape[0] - 1);
+    }
   }
 }
 

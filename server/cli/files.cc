@@ -51,6 +51,7 @@ void FlushOutput() {
 }
 
 void PrintWarnings(const proto::Catalog& catalog) {
+  for (const std::string& note : catalog.notes()) fmt::print(stderr, "seedfeed: {}\n", note);
   for (const std::string& warning : catalog.warnings()) {
     fmt::print(stderr, "seedfeed: warning: {}\n", warning);
   }

@@ -73,9 +73,15 @@ int Main(int argc, char** argv) {
 
   std::string dataset;
   CLI::App* check = app.add_subcommand("check", "Decode a whole dataset and list its bad files");
-  check->add_option("DATASET", dataset, "A job's JSON file, or an image folder")->required();
+  check->add_option("DATASET", dataset, "A job's JSON file, an image folder or a Megatron index")
+      ->required();
+  std::optional<int64_t> vocabulary;
+  check
+      ->add_option("--vocabulary", vocabulary,
+                   "Also report each token that is not below this number")
+      ->check(CLI::Range(int64_t{1}, INT64_MAX, ""));
   add_daemon_options(*check);
-  check->callback([&] { status = CheckDataset(dataset, options); });
+  check->callback([&] { status = CheckDataset(dataset, vocabulary, options); });
 
   StatusFlags asked;
   CLI::App* show = app.add_subcommand("status", "Show the jobs, and whether the loader keeps up");
@@ -102,9 +108,12 @@ int Main(int argc, char** argv) {
     command->add_option("--rank", batch.rank, "Default: the job's")->check(count);
     return command;
   };
-  add_replay("explain", "List one batch's samples and all that was drawn for them")->callback([&] {
-    Explain(batch);
-  });
+  std::optional<std::string> tokenizer;
+  CLI::App* explain =
+      add_replay("explain", "List one batch's samples and all that was drawn for them");
+  explain->add_option("--tokenizer", tokenizer,
+                      "Show tokens as text: a tokenizer's name, folder or file");
+  explain->callback([&] { Explain(batch, tokenizer); });
   std::string sheet = "preview.png";
   CLI::App* preview = add_replay("preview", "Draw one batch as a contact sheet");
   preview->add_option("--output", sheet, "The PNG to write (default: preview.png)");

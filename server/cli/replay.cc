@@ -47,6 +47,7 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
 
   Trace trace;
   trace.notes = &notes_;
+  trace.pieces = &pieces_;
   Workspace workspace{.trace = trace, .heap = heap ? &*heap : nullptr};
   for (uint32_t row = 0; row < rows; ++row) {
     rows_.push_back({samples[row].index, row < step.valid_rows ? "" : "padding", "", false});
@@ -72,7 +73,7 @@ void Replay::Working(uint32_t /*row*/) {
 void Replay::RecordRow(uint32_t row, uint64_t index) {
   Row& it = rows_[row];
   if (index != it.index) it.remark = "in place of the bad " + dataset().Name(it.index);
-  it = {index, it.remark, notes_, true};
+  it = {index, it.remark, notes_, true, std::exchange(pieces_, {})};
 }
 
 Cell Replay::Value(size_t field, size_t row) const {

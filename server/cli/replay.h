@@ -24,6 +24,7 @@ class Replay : BatchFiller::Observer {
     std::string remark;  // Why the row is invalid. It is empty for a valid row.
     std::string drawn;
     bool made;
+    std::vector<Trace::Piece> pieces = {};
   };
 
   Replay(proto::Job job, const ReplayFlags& flags);
@@ -45,11 +46,12 @@ class Replay : BatchFiller::Observer {
   std::vector<Row> rows_;
   Mapping slot_;
   std::string notes_;
+  std::vector<Trace::Piece> pieces_;
   std::optional<std::string> batch_notes_;
 };
 
 // These run `seedfeed explain` and `seedfeed preview`.
-void Explain(const ReplayFlags& flags);
+void Explain(const ReplayFlags& flags, const std::optional<std::string>& tokenizer);
 void Preview(const ReplayFlags& flags, const std::string& output);
 
 }  // namespace seedfeed

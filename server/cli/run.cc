@@ -32,9 +32,10 @@ uint64_t DigestOf(const Batch& batch, const proto::Job& job) {
   uint64_t sum = 0;
   for (size_t row = 0; row < batch.size(); ++row) {
     if (!batch.valid()[row]) continue;
+    const uint64_t stride = job.sampler().has_buckets() ? 0 : job.world_size();
     Hash hash;
     hash.Number(batch.epoch())
-        .Number(batch.position() + row * job.world_size() + job.rank())
+        .Number(batch.position() + row * stride + job.rank())
         .Number(batch.indices()[row]);
     for (const Field& field : batch.fields()) {
       if (field.ragged()) {
@@ -134,6 +135,9 @@ int RunJob(const RunFlags& flags, LoaderOptions options) {
   options.directory = std::filesystem::path(flags.job_file).parent_path();
   options.on_wait = ThrowIfStopped;
   const std::string json = ReadText(flags.job_file);
+  if (IsEndless(ParseJob(json, options.directory).source())) {
+    Fail("the job has no end, so it has no digest; give its mix a length");
+  }
   for (const int signal : {SIGINT, SIGTERM}) {
     std::signal(signal, [](int number) { stop_signal = number; });
   }

@@ -13,4 +13,5 @@ def main() -> None:
     if spec is None or spec.origin is None:
         sys.exit("seedfeed: the package is not installed")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.environ.setdefault("SEEDFEED_PYTHON", sys.executable)  # `explain --tokenizer` runs it.
     os.execv(Path(spec.origin).with_name("bin") / "seedfeed", sys.argv)

@@ -41,4 +41,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   seedfeed::BindOps(module);
   seedfeed::BindLocalCaches(module);
   seedfeed::BindLocal(module);
+  seedfeed::BindDocuments(module);
 }

@@ -23,12 +23,35 @@ KeptScan ScanHere(const proto::Job& job, const GivenColumns& columns) {
     given.push_back(
         {{reinterpret_cast<const char*>(data.data()), data.size()}, {ends.data(), ends.size()}});
   }
-  const auto progress = [](uint64_t found) {
-    if (found % 256 == 0) RunSignalHandlers();
+  const auto progress = [due = uint64_t{256}](uint64_t found) mutable {
+    if (found < due) return;
+    due = found + 256;
+    RunSignalHandlers();
   };
   ScanResult scan;
   WithoutGil([&] { scan = Scan(job.source(), progress, given); });
   return KeptScan(std::move(scan));
+}
+
+// The subset comes apart from the job, since JSON is slow for millions of numbers.
+KeptScan ScanPackedSubset(proto::Job job, const Vector<uint64_t>& subset) {
+  proto::Source& documents = *job.mutable_source()->mutable_packed()->mutable_documents();
+  documents.mutable_subset()->Add(subset.data(), subset.data() + subset.size());
+  return ScanHere(job, {});
+}
+
+nanobind::dict TokenCountsOf(const KeptScan& scan) {
+  const proto::TokenCounts& counts = scan.catalog().tokens();
+  nanobind::dict named;
+  for (const auto& [name, count] : {std::pair("documents", counts.documents()),
+                                    {"kept", counts.kept()},
+                                    {"padded", counts.padded()},
+                                    {"lost", counts.lost()},
+                                    {"empty", counts.empty()},
+                                    {"null", counts.null()}}) {
+    named[name] = count;
+  }
+  return named;
 }
 
 nanobind::tuple DumpScan(const KeptScan& scan) {
@@ -76,6 +99,13 @@ KeptScan KeptScan::Sliced(const proto::Job& job) const {
   return sliced;
 }
 
+KeptScan KeptScan::Subset(std::span<const uint64_t> subset) const {
+  IndexWriter index;
+  index.AddAll(index_);
+  SubsetTable::Add(subset, index);
+  return KeptScan({SubsetCatalog(subset, catalog_), index.Finish()});
+}
+
 std::vector<uint64_t> MixSizesOf(const proto::Job& job, const KeptScan* scan) {
   return scan != nullptr ? MixSizes(job, scan->catalog()) : std::vector<uint64_t>();
 }
@@ -91,7 +121,18 @@ void BindScan(nanobind::module_& module) {
       .def_static("join", KeptScan::Join)
       .def_static("here", ScanHere)
       .def_static("load", LoadScan)
+      .def_static("of_packed_subset", ScanPackedSubset)
       .def("dump", DumpScan)
+      .def("subset",
+           [](const KeptScan& scan, const Vector<uint64_t>& subset) {
+             return scan.Subset({subset.data(), subset.size()});
+           })
+      .def_prop_ro("token_counts", TokenCountsOf)
+      .def_prop_ro("notes",
+                   [](const KeptScan& scan) {
+                     const auto& notes = scan.catalog().notes();
+                     return std::vector<std::string>(notes.begin(), notes.end());
+                   })
       .def("sliced", &KeptScan::Sliced)
       .def_prop_ro("samples", [](const KeptScan& scan) { return scan.catalog().samples(); })
       .def_prop_ro("has_labels",

@@ -17,6 +17,7 @@ class KeptScan {
 
   // Returns the scan of the slice that `job` has. It shares this scan's index.
   KeptScan Sliced(const proto::Job& job) const;
+  KeptScan Subset(std::span<const uint64_t> subset) const;
 
   const proto::Catalog& catalog() const { return catalog_; }
   const Mapping& index() const { return index_; }

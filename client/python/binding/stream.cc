@@ -26,6 +26,8 @@ using namespace nb::literals;
 
 // Copies the values that a source holds itself. The two may have different transforms.
 void CopyValues(const proto::Source& from, proto::Source& to) {
+  *to.mutable_subset() = from.subset();
+  if (from.has_packed()) *to.mutable_packed() = from.packed();
   if (from.has_images()) *to.mutable_images() = from.images();
   if (from.has_arrays()) *to.mutable_arrays() = from.arrays();
   const std::vector<proto::Source*> parts = MutablePartsOf(to);
@@ -42,8 +44,10 @@ void BindJob(nb::module_& module) {
             proto::Job job = ParseJob(json, {});
             if (subset) job.mutable_subset()->Add(subset->data(), subset->data() + subset->size());
             if (weights) {
-              job.mutable_sampler()->mutable_weighted()->mutable_weights()->Add(
-                  weights->data(), weights->data() + weights->size());
+              proto::Sampler& sampler = *job.mutable_sampler();
+              auto* values = sampler.has_buckets() ? sampler.mutable_buckets()->mutable_lengths()
+                                                   : sampler.mutable_weighted()->mutable_weights();
+              values->Add(weights->data(), weights->data() + weights->size());
             }
             new (self) proto::Job(std::move(job));
           },
@@ -60,7 +64,9 @@ void BindJob(nb::module_& module) {
         job.set_seed(seed);
         constexpr int kMostLines = 100'000;  // Indentation would double the size of a long list.
         const std::string json =
-            ToJson(job, job.subset_size() + job.sampler().weighted().weights_size() < kMostLines);
+            ToJson(job, job.subset_size() + job.sampler().weighted().weights_size() +
+                                job.sampler().buckets().lengths_size() <
+                            kMostLines);
         const Limit limit = Limits::Read().job_bytes;
         return std::pair(
             json, json.size() > limit.value()
@@ -88,6 +94,18 @@ void BindPlan(nb::module_& module) {
                   })
       .def("doubt_about_mix", &Plan::DoubtAboutMix)
       .def("deal_in_blocks", &Plan::DealInBlocks)
+      .def("report_mix",
+           [](const Plan& plan, const CursorTuple& at) {
+             proto::JobStatus status;
+             plan.ReportMix(AsCursor(at), status);
+             return ToJson(status);
+           })
+      .def("skip",
+           [](const Plan& plan, uint64_t position, uint64_t steps) {
+             position = plan.Skip(position, steps);
+             return std::pair(position, steps);
+           })
+      .def_prop_ro("endless", &Plan::endless)
       .def_prop_ro("length", &Plan::length)
       .def_prop_ro("steps", &Plan::steps)
       .def_prop_ro("count_indices", &Plan::count_indices)
@@ -156,8 +174,8 @@ void BindProgress(nb::module_& module) {
           "__init__",
           [](proto::State* self, const proto::Job& job, uint64_t samples, std::string_view dataset,
              const std::optional<std::pair<std::string, uint32_t>>& custom, const KeptScan* scan) {
-            new (self) proto::State(Identify(
-                job, samples, dataset, scan != nullptr ? &scan->catalog().summary() : nullptr));
+            new (self) proto::State(
+                Identify(job, samples, dataset, scan != nullptr ? &scan->catalog() : nullptr));
             if (!custom) return;
             self->mutable_custom()->set_name(custom->first);
             self->mutable_custom()->set_world_size(custom->second);

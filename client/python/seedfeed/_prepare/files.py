@@ -1,0 +1,56 @@
+"""Finds the files of a corpus, and tells from their names whether they must be prepared."""
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from seedfeed import _core
+from seedfeed._errors import ArgumentError, absolute
+
+DATASET_NAME = "a Hugging Face Dataset"
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+_FORMATS = {
+    "parquet": r"\.(parquet|parq|pq)$",
+    "arrow": r"\.(arrow|arrows|feather|ipc)$",
+    "lines": rf"\.(jsonl|ndjson|json)({'|'.join(map(re.escape, COMPRESSIONS))})?$",
+}
+
+
+def format_of(path: str) -> str | None:
+    """Returns the format of a file that must be prepared, or None for any other."""
+    return next((name for name, end in _FORMATS.items() if re.search(end, path, re.I)), None)
+
+
+def is_dataset(given: Any) -> bool:
+    """Returns whether this is one of Hugging Face's datasets, of any kind."""
+    datasets = sys.modules.get("datasets")
+    kinds = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")
+    return isinstance(given, tuple(getattr(datasets, kind, ()) for kind in kinds))
+
+
+def find_files(paths: Any) -> list[str]:
+    """Expands patterns as a native source does."""
+    many = paths if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
+    patterns = []
+    for path in many:
+        if not isinstance(path, str | bytes | os.PathLike):
+            raise ArgumentError(
+                f"documents come from paths or from one Hugging Face Dataset, not from {path!r:.80}"
+            )
+        pattern = os.fsdecode(path)
+        if os.path.isdir(pattern):
+            raise ArgumentError(
+                f"{pattern} is a folder; name its files, as in {os.path.join(pattern, '*.parquet')}, "
+                "or pass what datasets.load_from_disk makes of it"
+            )
+        # Megatron's own tools name a pair without a suffix.
+        is_prefix = not os.path.exists(pattern) and os.path.exists(pattern + ".idx")
+        patterns.append(pattern + ".idx" * is_prefix)
+    root = "" if all(map(os.path.isabs, patterns)) else absolute(".")
+    files, doubts = _core.find_files([*map(os.fsencode, patterns)], os.fsencode(root))
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=3)
+    return [*map(os.fsdecode, files)]

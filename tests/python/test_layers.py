@@ -13,7 +13,8 @@ MAY_IMPORT = {
     "ops": set(),
     "_scanning": set(),
     "_steps": {"_worker", "ops"},
-    "sources": {"_scanning", "_steps", "_worker", "ops"},
+    "_prepare": set(),
+    "sources": {"_prepare", "_scanning", "_steps", "_worker", "ops"},
     "_native": {"ops", "sources"},
     "_worker": set(),
     "_orders": {"_worker"},
@@ -30,7 +31,7 @@ MAY_IMPORT = {
     },
     "_audit": {"_engines", "_loader", "_worker", "sources"},
     "_patch": {"_loader"},
-    "integrations": {"_loader", "_orders"},
+    "integrations": {"_loader", "_orders", "sources"},
     "_old_modules": {"_engines", "_loader", "_orders", "_worker", "ops", "sources"},
 }
 

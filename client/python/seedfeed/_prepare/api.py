@@ -1,0 +1,49 @@
+"""The public function prepare()."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from seedfeed import _core
+from seedfeed._errors import absolute, whole_number
+from seedfeed._prepare.files import find_files, is_dataset
+
+
+def prepare(
+    paths: Any,
+    *,
+    column: str | None = None,
+    tokenizer: Any = None,
+    eos: int | None = None,
+    loss_mask: str | None = None,
+    dtype: Any = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    num_workers: int | None = None,
+    ray: bool = False,
+) -> list[str]:
+    """Does ahead of time what Documents does with text or token lists, and with the same arguments.
+
+    Returns the index of each input's Megatron pair, in order. What is in the cache is not made
+    again, and a call that was killed goes on from where it was.
+
+    Args:
+        num_workers: The processes that tokenize. The default is the usable cores, or with `ray`
+            the cluster's, shared among the files.
+        ray: Prepares each file in a Ray task. Every node must see the files and `cache_dir`.
+    """
+    for library in ("pyarrow", "tqdm", *["tokenizers"] * (tokenizer is not None)):
+        if find_spec(library) is None:
+            raise _core.Error(f"preparing documents needs {library}; install seedfeed[text]")
+    from seedfeed._prepare import inputs, local, on_ray, recipe
+
+    how = recipe.make_recipe(column, tokenizer, eos, loss_mask, dtype)
+    given = (
+        [inputs.DatasetInput(paths)] if is_dataset(paths) else inputs.of_files(find_files(paths))
+    )
+    folder = Path(
+        absolute(os.fsdecode(_core.default_cache_dir() if cache_dir is None else cache_dir))
+    )
+    workers = None if num_workers is None else whole_number("num_workers", num_workers, 1, 1024)
+    run = on_ray.prepare_on_ray if ray else local.prepare_here
+    return [f"{prefix}.idx" for prefix in run(given, how, folder, workers)]

@@ -1,13 +1,14 @@
 """Turns the bytes of native fields into the values of a batch or of a sample."""
 
 from collections import namedtuple
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from seedfeed import _core
 from seedfeed._errors import ArgumentError
 from seedfeed._torch import torch
 
@@ -24,6 +25,27 @@ def batch_type(names: tuple[str, ...]) -> Callable[..., Any]:
 
 def _rebuild_batch(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     return batch_type(names)(*values)
+
+
+def record_type(fields: Iterable["Field"]) -> Callable[..., Any]:
+    """Returns what makes a batch or a sample from its values: a named tuple, or a Packed's dict."""
+    kinds = {field.group: field.kind for field in fields}
+    if not {*kinds.values()} & {"PACKED", "FLATTENED"}:
+        return batch_type(tuple(kinds))
+    return lambda *values: dict(zip(kinds, values, strict=True))
+
+
+def flattened(rows: Mapping[str, Any]) -> dict[str, Any]:
+    """Joins a batch's packed rows into one, and adds the fields that FlashAttention takes."""
+    batch = {name: value.reshape(1, -1) for name, value in rows.items()}
+    positions = batch["position_ids"]
+    as_torch = not isinstance(positions, np.ndarray)
+    bounds, longest = _core.sequence_bounds(positions.numpy() if as_torch else positions)
+    batch["cu_seq_lens_q"] = batch["cu_seq_lens_k"] = (
+        torch.from_numpy(bounds) if as_torch else bounds
+    )
+    batch["max_length_q"] = batch["max_length_k"] = longest
+    return batch
 
 
 class Field(NamedTuple):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from seedfeed import _core
 from seedfeed._engines.daemon import DaemonEngine
-from seedfeed._fields import Field, batch_type, grouped
+from seedfeed._fields import Field, flattened, grouped, record_type
 
 _RAGGED_ROW_WORDS = 4  # A RaggedRow (common/ipc/layout.h) is an offset and three extents.
 
@@ -58,7 +58,9 @@ class NativeEngine(DaemonEngine):
 
     def open(self, request: _core.OpenRequest) -> None:
         self._fields = fields = [Field(*it) for it in self._client.open_native(request)]
-        self._type = batch_type(tuple(dict.fromkeys(it.group for it in fields)))
+        self._type = make = record_type(fields)
+        if self._batched and fields[0].kind == "FLATTENED":
+            self._type = lambda *values: flattened(make(*values))
         self._has_views = any(it.view is not None for it in fields)
         self._readers = [
             (_ragged_reader if it.ragged else _stacked_reader)(it, self._batched, self._as_torch)

@@ -22,6 +22,7 @@ from seedfeed._worker import collate
 from seedfeed._worker.fetch import FetchSpec
 from seedfeed._worker.serve import Setup, Work
 from seedfeed.sources import find_source
+from seedfeed.sources._joins import omits_fields
 from seedfeed.sources._rows import SourceRows
 
 
@@ -226,7 +227,7 @@ class SourceBackend(PythonBackend):
         return SourceRows(
             identity.parts,
             identity.subset,
-            omits="mix" in (identity.source or ()),
+            omits=omits_fields(identity.source or {}),
             stacks=collate.is_default(arguments.collate_fn, self.batched),
             batched=self.batched,
             as_torch=self.as_torch,

@@ -8,8 +8,10 @@ from seedfeed._steps.compose import Compose
 from seedfeed._worker import collate
 from seedfeed._worker.search import find
 from seedfeed.ops._program import Program, name_of
-from seedfeed.sources import Source
+from seedfeed.sources import Source, find_source
 from seedfeed.sources._rows import Part
+
+_MIXES_PYTHON = "the Mix has a Python dataset"
 
 
 def python_in(arguments: Arguments, parts: Iterable[Part]) -> list[str]:
@@ -17,7 +19,10 @@ def python_in(arguments: Arguments, parts: Iterable[Part]) -> list[str]:
     reasons = list[str]()
     for part in parts:
         reasons += part.program.reasons
-        reasons += ["the source has a __getitem__ of its own"] * bool(part.own_getitem)
+        if part.is_python_dataset:
+            reasons.append(_MIXES_PYTHON)
+        elif part.own_getitem:
+            reasons.append("the source has a __getitem__ of its own")
     return reasons + ["it has a collate_fn"] * (not collate.is_default(arguments.collate_fn))
 
 
@@ -27,6 +32,8 @@ def programs_in(dataset: Any) -> list[Program]:
     for holder in find(dataset, (Source, Compose)).values():
         own = isinstance(holder, Compose)
         programs += [holder._programs[False]] if own else [it.program for it in holder._parts()]
+        for part in () if own else holder._parts():
+            programs += programs_in(part.own_getitem) if part.is_python_dataset else []
     return programs
 
 
@@ -38,5 +45,8 @@ def steps_in(arguments: Arguments) -> dict[str, list[str]]:
         "python": [name_of(step) for it in programs for step in it.python_steps],
         "reasons": [reason for it in programs for reason in it.reasons],
     }
+    source, _ = find_source(arguments.dataset)
+    if source is not None and any(part.is_python_dataset for part in source._parts()):
+        steps["reasons"].append(_MIXES_PYTHON)
     steps["python"] += ["collate_fn"] * (not collate.is_default(arguments.collate_fn))
     return {kind: [*dict.fromkeys(names)] for kind, names in steps.items()}

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from seedfeed._fields import flattened
 from seedfeed._torch import HAVE_TORCH, Tensor, torch
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
@@ -77,6 +78,13 @@ class Listed:
         self.value = value
 
 
+class Flattened:
+    """Marks a packed row that its batch joins to the others, end to end."""
+
+    def __init__(self, row: Any) -> None:
+        self.row = row
+
+
 class ChannelsLast:
     """Marks a sample's image that its batch has in torch.channels_last."""
 
@@ -116,6 +124,8 @@ class Collator:
             return self._sequence(first, [self(column) for column in zip(*samples, strict=True)])
         if isinstance(first, Listed):
             return [it.value for it in samples]
+        if isinstance(first, Flattened):
+            return flattened(self([it.row for it in samples]))
         if isinstance(first, ChannelsLast):
             return self([it.pixels for it in samples]).swapaxes(1, 3).swapaxes(2, 3)
         return self._unusual(samples)

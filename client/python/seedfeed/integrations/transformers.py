@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seedfeed import _core
+from seedfeed._errors import ArgumentError
 from seedfeed._loader.loader import DataLoader
 from seedfeed.integrations._ranks import batch_size_of_rank, data_ranks, sharding
+from seedfeed.sources import find_source
 
 __all__ = ["TrainerMixin"]
 
@@ -19,6 +21,23 @@ if TYPE_CHECKING:
     _Trainer = Any
 else:
     _Trainer = object
+
+
+def _is_packed(dataset: Any) -> bool:
+    """Returns whether the dataset is, or mixes, packed rows. Raises if a model cannot take them."""
+    source, _ = find_source(dataset)
+    specs = [] if source is None else [part.spec for part in source._parts()]
+    styles = {spec["packed"]["style"] for spec in specs if "packed" in spec}
+    if others := styles - {"transformers"}:
+        raise ArgumentError(f"the Trainer needs Packed(style='transformers'), not {min(others)!r}")
+    return bool(styles)
+
+
+def _is_default(collator: Any) -> bool:
+    """Returns whether this is one of the collators that a Trainer takes if it is given none."""
+    from transformers import DataCollatorWithPadding, default_data_collator
+
+    return collator is default_data_collator or type(collator) is DataCollatorWithPadding
 
 
 class TrainerMixin(_Trainer):  # type: ignore[misc]
@@ -47,6 +66,8 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         args, collator = self.args, self.data_collator
         if isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ())):
             dataset = self._remove_unused_columns(dataset, description=description)
+        elif _is_default(collator) and _is_packed(dataset):
+            collator = None  # The native workers make the whole batch.
         else:
             collator = self._get_collator_with_removed_columns(collator, description=description)
         sampler = sampler_fn(dataset) if sampler_fn else None

@@ -1,6 +1,6 @@
 """The sources that join others, and the search for a source within torch's wrappers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,9 +10,12 @@ from seedfeed import _core, _scanning
 from seedfeed._errors import ArgumentError, real_number, whole_number
 from seedfeed._torch import ConcatDataset, Subset
 from seedfeed.ops._program import NO_PROGRAM, Program
+from seedfeed.sources._arguments import text
 from seedfeed.sources._listing import listed
+from seedfeed.sources._members import NativeSubset, PythonDataset
 from seedfeed.sources._rows import Part, SourceRows
 from seedfeed.sources._source import Labelled, Source
+from seedfeed.sources._stages import stages_of
 
 
 class _Join(Labelled):
@@ -39,26 +42,45 @@ class _Join(Labelled):
 
 
 class Mix(_Join):
-    """Draws from native sources in proportion to `weights`. An epoch has `length` samples.
+    """Draws from sources in proportion to `weights`. An epoch has `length` samples.
 
     No sample of a source comes again until all of that source's samples have come, even if that
     takes several epochs. Indices run through the sources in turn, so len() counts the samples of
-    all of them. That count is also the default `length`.
+    all of them.
+
+    If `sources` maps names to sources, `weights` maps names to weights, or maps the count of
+    samples at which each stage starts to such weights. The sources may then be Subsets and Python
+    datasets too, and with no `length` the Mix has no end. A resume may change any stage that lies
+    ahead, and add sources.
+
+    If both are lists, the sources must be native, and the default `length` is len().
     """
 
     _kind = "mix"
 
     def __init__(
-        self, sources: Sequence[Source], weights: Sequence[float], length: int | None = None
+        self,
+        sources: Sequence[Source] | Mapping[str, Any],
+        weights: Sequence[float] | Mapping[str, float] | Mapping[int, Mapping[str, float]],
+        length: int | None = None,
     ) -> None:
-        sources = list(sources)
-        for source in sources:
-            if not isinstance(source, Source):
-                raise ArgumentError(f"a Mix takes whole native sources, not {source!r:.200}")
-        mix: dict[str, Any] = {
-            "sources": [source._spec for source in sources],
-            "weights": [real_number("a weight", weight, 0) for weight in weights],
-        }
+        mix: dict[str, Any]
+        if isinstance(sources, Mapping):
+            names = [text("a source's name", name) for name in sources]
+            mix = {"names": names, "stages": stages_of(names, weights)}
+            sources = [*map(_member, names, sources.values())]
+        else:
+            sources = list(sources)
+            for source in sources:
+                if not isinstance(source, Source):
+                    raise ArgumentError(
+                        f"a Mix takes whole native sources, not {source!r:.200}, unless they are "
+                        "in a dict that names them"
+                    )
+            if isinstance(weights, Mapping):
+                raise ArgumentError("weights by name or in stages need the sources in a dict")
+            mix = {"weights": [real_number("a weight", weight, 0) for weight in weights]}
+        mix["sources"] = [source._spec for source in sources]
         if length is not None:
             mix["length"] = whole_number("length", length, 1, 2**48)
         self._sources = sources
@@ -69,7 +91,7 @@ class Mix(_Join):
         # A source's transform may have been assigned since the last sample.
         made, parts = vars(self).setdefault("_made", {}), self._parts()
         if made.get("parts") != parts:
-            made.update(parts=parts, rows=SourceRows(parts, omits=True))
+            made.update(parts=parts, rows=SourceRows(parts, omits=omits_fields(self._spec)))
         return made["rows"][item]
 
     def _sliced(self, part: slice) -> NoReturn:
@@ -110,6 +132,28 @@ class Concat(_Join):
 
     def __len__(self) -> int:
         return sum(map(len, self._sources))
+
+
+def omits_fields(spec: Mapping[str, Any]) -> bool:
+    """Returns whether a source leaves out the fields that only some of its parts have."""
+    return "weights" in spec.get("mix", ())
+
+
+def _member(name: str, dataset: Any) -> Source:
+    if isinstance(dataset, Source):
+        return dataset
+    source, items = find_source(dataset)
+    joined = source._sources if isinstance(source, Concat) else [source]
+    if any(isinstance(it, Mix) for it in joined):
+        raise ArgumentError(f"the source {name!r} holds a Mix; list all the sources in one")
+    if (
+        source is None
+        or items is None
+        or isinstance(source, Concat)
+        or source._parts()[0].own_getitem
+    ):
+        return PythonDataset(name, dataset)
+    return NativeSubset(name, dataset, source, items)
 
 
 def _find_joined(dataset: Any) -> tuple[Source | None, NDArray[np.uint64] | None]:

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from seedfeed import _core, _scanning
 from seedfeed._errors import ArgumentError
-from seedfeed._fields import Field, batch_type
+from seedfeed._fields import Field, record_type
 from seedfeed._steps import forms
 from seedfeed._steps.tails import Finisher
 from seedfeed._torch import HAVE_TORCH
 from seedfeed._worker import collate
 from seedfeed._worker.seeding import native_key
 from seedfeed.ops._program import Program
+from seedfeed.sources._conform import conformed
 
 
 class Part(NamedTuple):
@@ -25,11 +26,15 @@ class Part(NamedTuple):
     spec: dict[str, Any]  # It has the transform that runs in this process.
     program: Program
     scan: _core.ScanResult
-    own_getitem: Callable[[int], Any] | None  # It is set if a subclass has overridden __getitem__.
+    own_getitem: Callable[[int], Any] | None  # It is a Python dataset's, or a subclass's own.
 
     @property
     def runs_python(self) -> bool:
         return bool(self.own_getitem or self.program.python_steps)
+
+    @property
+    def is_python_dataset(self) -> bool:
+        return "python_dataset" in self.spec
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A clean process gets the trainer's scan, so that it need not make its own."""
@@ -79,9 +84,11 @@ class SourceRows:
         self._names = tuple(name for name in fields[0] if all(name in it for it in fields))
         if not self._omits and (lost := {name for it in fields for name in it} - {*self._names}):
             raise ArgumentError(
-                f"only some sources of the ConcatDataset have the field {min(lost)!r}"
+                f"only some sources of the Mix or ConcatDataset have the field {min(lost)!r}"
             )
-        self._type = batch_type(self._names)
+        self._type = record_type(fields[0][name] for name in self._names)
+        kinds = {field.kind for field in fields[0].values()}
+        self._flattens = self._stacks and self._batched and "FLATTENED" in kinds
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: it for name, it in vars(self).items() if name not in ("_opened", "_type")}
@@ -99,10 +106,16 @@ class SourceRows:
         item = index if self._subset is None else int(self._subset[index])
         place = bisect_right(self._starts, item) - 1
         item, part = item - self._starts[place], self._opened[place]
-        if part is None:
-            return self._parts[place].own_getitem(item)  # type: ignore[misc]
-        named = part.finish(part.source.load(item, native_key()), keeps_pillow=not self._stacks)
-        return self._type(*(self._value(part, part.fields[it], named[it]) for it in self._names))
+        if part is not None:
+            named = part.finish(part.source.load(item, native_key()), keeps_pillow=not self._stacks)
+        else:
+            sample = self._parts[place].own_getitem(item)  # type: ignore[misc]
+            part = next(filter(None, self._opened), None)
+            if not (part and self._stacks and self._parts[place].is_python_dataset):
+                return sample
+            named = conformed(sample, [part.fields[it] for it in self._names])
+        row = self._type(*(self._value(part, part.fields[it], named[it]) for it in self._names))
+        return collate.Flattened(row) if self._flattens else row
 
     def _value(self, part: _OpenPart, field: Field, value: Any) -> Any:
         if not self._stacks and field.dtype == "int64" and not field.shape:

@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from seedfeed import _core, _scanning
@@ -48,6 +49,7 @@ class Source:
 
     _program = NO_PROGRAM  # A source that release 0.1 pickled has only its job.
     _whole: "Source | None" = None  # For a slice, this is the source that it was cut from.
+    _given_warnings: Sequence[str] = ()  # A source that this one is made from has given these.
 
     def __init__(self, kind: dict[str, Any], transform: Any = None) -> None:
         self._spec = kind
@@ -61,7 +63,8 @@ class Source:
         self._scanned: _core.ScanResult | None = None
         # This scans now, so that a bad path is an error where the user wrote it.
         for warning in self._scan.warnings:
-            warnings.warn(warning, stacklevel=3)
+            if warning not in self._given_warnings:
+                warnings.warn(warning, stacklevel=3)
 
     def _program_for(self, transform: Any) -> Program:
         return program_of(transform)

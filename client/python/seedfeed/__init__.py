@@ -8,7 +8,9 @@ from seedfeed._core import Error as Error
 from seedfeed._loader.batch_info import BatchInfo as BatchInfo
 from seedfeed._loader.loader import DataLoader as DataLoader
 from seedfeed._native import native as native
+from seedfeed._orders.buckets import Buckets as Buckets
 from seedfeed._patch import patch_torch as patch_torch
+from seedfeed._prepare.api import prepare as prepare
 from seedfeed._steps import lone_op as _lone_op
 from seedfeed._steps.compose import Compose as Compose
 from seedfeed._worker.fetch import get_worker_info as get_worker_info

@@ -104,8 +104,8 @@ class Driver:
         with self._lock:
             pool.check_open()
             self.meter.start()
-            order, transfer = self._refit(arguments), _transfer_for(arguments)
-            if run.endless and run.progress.followed:
+            order, transfer = self.refit(arguments), _transfer_for(arguments)
+            if run.goes_round and run.progress.followed:
                 run.progress.set_epoch(self.epoch(rounding_up=True))
             host = self._passes.get(run.progress.followed)
             nested = host is not None and host.pool is not None and host.encloses(caller)
@@ -132,16 +132,45 @@ class Driver:
             return running, warning
 
     def epoch(self, rounding_up: bool = False) -> int:
-        """Returns the epoch under way. An endless pass goes through one after another."""
+        """Returns the epoch under way. A wrapper's pass may go through one after another."""
         _, epoch, position = self.run.progress.saved.cursor
         epoch = _core.main_epoch(epoch)
-        steps = self.run.endless and position and self.shown.count_steps()
+        steps = self.run.goes_round and position and self.shown.count_steps()
         return epoch + (position + rounding_up * (steps - 1)) // steps if steps else epoch
 
     def continue_pass(self, arguments: Arguments, running: Pass) -> None:
-        """Gives an engine to a pass that this process has inherited."""
+        """Gives an engine to a pass that has none, as one that this process has inherited."""
         if (cursor := running.progress.cursor_of(running.id)) is not None:
             running.use(self.pool, self._borrow(arguments, running.record.order, cursor, False))
+
+    def followed_pass(self) -> Pass | None:
+        """Returns the running pass that the loader's place follows, if there is one."""
+        running = self._passes.get(self.run.progress.followed)
+        return running if running is not None and running.pool is self.pool else None
+
+    def set_batch_size(self, arguments: Arguments, size: int) -> None:
+        """Makes the running passes go on in steps of another size."""
+        with self._lock:
+            running = [it for it in list(self._passes.values()) if it.pool is self.pool]
+            before = {it: it.record for it in running}
+            orders = {order: order.with_batch_size(size) for order, _ in before.values()}
+            try:
+                self._reroute(
+                    arguments, {it: it.record_in(orders[it.record.order]) for it in running}
+                )
+            except BaseException:
+                self._reroute(arguments, before)
+                raise
+            self.run.order = orders.get(self.run.order, self.run.order)
+
+    def _reroute(self, arguments: Arguments, records: dict[Pass, Record]) -> None:
+        for running in records:  # An engine can serve another order only once all have left it.
+            running.release()
+        for running, record in records.items():
+            self._records[running.id] = running.record = record
+            if record.steps is not None and running.id == self.run.progress.followed:
+                self.run.progress.set_length(record.steps.length)
+            self.continue_pass(arguments, running)
 
     def count_steps(self, arguments: Arguments) -> int:
         return self._current_order(arguments).count_steps()
@@ -154,7 +183,7 @@ class Driver:
         progress = self.run.progress
         record = self._records.get(progress.followed)
         under_way = epoch == progress.saved.cursor[1]
-        pool, order = self.pool, record.order if record and under_way else self._refit(arguments)
+        pool, order = self.pool, record.order if record and under_way else self.refit(arguments)
         if position is None:
             position = order.position_of(whole_number("step", step, 0, 2**48))
         cursor = progress.seed, whole_number("epoch", epoch), whole_number("position", position)
@@ -168,10 +197,12 @@ class Driver:
         transfer = _transfer_for(arguments)
         return transfer.receive(transfer.send(batch)) if transfer else batch
 
-    def saver(self, bookmark: _core.Bookmark) -> Callable[[], dict[str, Any]]:
-        """Returns a function that gives the state at the loader's present place."""
+    def saver(
+        self, bookmark: _core.Bookmark, record: Record | None = None
+    ) -> Callable[[], dict[str, Any]]:
+        """Returns a function that gives the state at a place, by default in the followed pass."""
         run = self.run
-        record = self._records.get(run.progress.followed)
+        record = record or self._records.get(run.progress.followed)
         return partial(run.state, bookmark, record, self._start_method)
 
     def state(self, arguments: Arguments, for_copy: bool = False) -> dict[str, Any]:
@@ -179,7 +210,7 @@ class Driver:
         self._start_method = self._method_of(arguments)
         progress = self.run.progress
         if not progress.followed and not self.run.is_restored:
-            self._refit(arguments)
+            self.refit(arguments)
         if for_copy and progress.only_peeked:
             progress = progress.copy()
             progress.set_epoch(progress.upcoming(ALONE)[1])
@@ -209,7 +240,9 @@ class Driver:
         assert engine is not None
         # A daemon's rates replace the meter's, since they leave out the wait for the first batch.
         stats = {**self.meter.rates(), **engine.stats(), **self.meter.counts()}
-        return {**stats, "steps": steps_in(arguments)}
+        seed, epoch, position = self.run.progress.saved.cursor
+        mix = self.run.order.report_mix((seed, _core.main_epoch(epoch), position))
+        return {**stats, **mix, "steps": steps_in(arguments)}
 
     def job_json(self, arguments: Arguments) -> str:
         order = self._current_order(arguments)
@@ -227,7 +260,8 @@ class Driver:
     def _read(self, arguments: Arguments) -> tuple[Sampling, Batching, bool]:
         return self.shown.read(self.run.samples, arguments.sampler, arguments.batch_sampler)
 
-    def _refit(self, arguments: Arguments) -> Order:
+    def refit(self, arguments: Arguments) -> Order:
+        """Returns the order of the passes that begin from now on."""
         self.run.refit(*self._read(arguments))
         return self.run.order
 
@@ -235,10 +269,10 @@ class Driver:
         """Returns the order of the epoch under way, or else the order as it now stands."""
         running = self._passes.get(self.run.progress.followed)
         if running is None or running.pool is None or self.run.has_chosen:
-            return self._refit(arguments)
+            return self.refit(arguments)
         order = running.record.order
         at_end = self.run.progress.saved.cursor[2] == order.length
-        return self._refit(arguments) if at_end else order
+        return self.refit(arguments) if at_end else order
 
     def _borrow(
         self, arguments: Arguments, order: Order, cursor: Cursor, briefly: bool

@@ -3,12 +3,13 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from seedfeed import _torch
 from seedfeed._engines.start_method import as_context
-from seedfeed._errors import ArgumentError
+from seedfeed._errors import ArgumentError, whole_number
+from seedfeed._loader import moves
 from seedfeed._loader.arguments import check_sampling
 from seedfeed._loader.assembly import assemble
 from seedfeed._loader.backends import backend_for
@@ -24,7 +25,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 # The loader's order, job and connection are built from these, so assigning one later raises.
 _FIXED = frozenset(
-    {"dataset", "batch_size", "drop_last", "persistent_workers"}
+    {"dataset", "drop_last", "persistent_workers"}
     | {"shuffle", "seed", "rank", "world_size", "generator", "output", "socket", "on_error"}
     | {"reconnect_timeout", "cache"}
 )
@@ -41,7 +42,8 @@ class DataLoader(_torch.DataLoader[T_co]):
     A sample depends only on the dataset, the seed, the epoch, its index and, if the sampler repeats
     indices, which repeat it is. An epoch's order depends only on the sampler, the seed and the
     epoch. Workers, ranks, batch size, crashes and resumes change only the speed.
-    A batch stays valid and writable for as long as anything refers to it.
+    A batch stays valid and writable for as long as anything refers to it. `batch_size` may be
+    assigned between steps.
 
     `dataset` is any map-style dataset or a native source. Beside torch's arguments:
 
@@ -166,6 +168,8 @@ class DataLoader(_torch.DataLoader[T_co]):
     def __setattr__(self, name: str, value: Any) -> None:
         if "_driver" in vars(self) and self._is_fixed(name):
             raise ArgumentError(f"{name} cannot be changed on this loader; make a new one")
+        if name == "batch_size" and "_driver" in vars(self):
+            value = self._change_batch_size(value)
         # A user's subclass may have its own use for these names, so only Seedfeed's classes warn.
         if name in _LATER and type(self).__module__.partition(".")[0] == "seedfeed":
             warnings.warn(
@@ -176,6 +180,18 @@ class DataLoader(_torch.DataLoader[T_co]):
             vars(self)[name] = value
         else:
             object.__setattr__(self, name, value)
+
+    def _change_batch_size(self, value: Any) -> int:
+        batches = self._driver.shown.batch_sampler
+        if self.batch_size is None or self.batch_sampler is not batches:
+            raise ArgumentError(
+                "batch_size cannot be changed on a loader that has none, or has a batch sampler"
+            )
+        size = whole_number("batch_size", value, 1, 2**24)
+        if size != batches.batch_size or size != self.batch_size:
+            self._driver.set_batch_size(self, size)
+            batches.batch_size = size
+        return size
 
     def _is_fixed(self, name: str) -> bool:
         if name in ("sampler", "batch_sampler"):  # A subclass unlocks these as it would torch's.
@@ -208,6 +224,18 @@ class DataLoader(_torch.DataLoader[T_co]):
         if "_driver" not in vars(self):
             return super()._get_iterator()  # type: ignore[return-value]
         return DataLoader.__iter__(self)
+
+    def forever(self) -> Iterator[Any]:
+        """Returns an iterator that starts at the loader's place, and runs on across epochs."""
+        return moves.Forever(self, self._driver)
+
+    def skip(self, n: int) -> None:
+        """Moves the loader's place past `n` steps, across epochs if need be, and loads none.
+
+        An iterator that is under way goes on from there, unless the steps reach past its epoch.
+        """
+        if count := whole_number("n", n):
+            moves.skip(self._driver, self, count)
 
     @property
     def epoch(self) -> int:

@@ -9,6 +9,8 @@ from seedfeed._loader.engine_pool import EnginePool, SharedEngine
 from seedfeed._loader.read_ahead import ReadAhead, Taken
 from seedfeed._loader.transfer import Transfer
 from seedfeed._orders.built_in import BuiltInOrder
+from seedfeed._orders.custom import CustomOrder
+from seedfeed._orders.order import Order
 from seedfeed._orders.run import Record
 
 
@@ -63,20 +65,42 @@ class Pass:
         listed = order if isinstance(order, BuiltInOrder) else steps
         return cursor is None or listed is None or listed.ends_at(cursor[2])
 
+    def record_in(self, order: Order) -> Record:
+        """Returns the record with which the pass can go on in the same order, cut otherwise."""
+        cursor, steps = self.progress.cursor_of(self.id), self.record.steps
+        if cursor is None or steps is None or not isinstance(order, CustomOrder):
+            return Record(order, steps)
+        return Record(order, order.steps(cursor, steps.notes(cursor[2])))
+
+    def move_to(self, position: int) -> None:
+        """Makes the pass go on from a later step."""
+        self.progress.advance(self.id, position)
+        if self._held is not None:
+            pool, shared, prefetcher = self._held
+            self._stop_taking(shared, prefetcher)
+            self.use(pool, shared)
+
     def end(self) -> None:
         """Ends the pass where it stands, unless it has already reached the end of its epoch."""
         self.progress.end(self.id)
+        self.release()
+
+    def release(self) -> None:
+        """Gives the engine back."""
         self.take = lambda progress: None
         held, self._held = self._held, None
         if held is None or self._pid != os.getpid():  # The engine is then a parent process's.
             return
         pool, shared, prefetcher = held
         try:
-            if self._ahead is not None:
-                self._ahead.close()
-            shared.retire(prefetcher)
+            self._stop_taking(shared, prefetcher)
         finally:
             pool.give_back(shared)
+
+    def _stop_taking(self, shared: SharedEngine, prefetcher: _core.Prefetcher) -> None:
+        if self._ahead is not None:
+            self._ahead.close()
+        shared.retire(prefetcher)
 
 
 def _transferred(taken: Taken | None, transfer: Transfer) -> Taken | None:

@@ -1,5 +1,6 @@
-"""The orders that common/stream computes: sequential, shuffled, weighted, and a Mix's."""
+"""The orders that common/stream computes: sequential, shuffled, weighted, Buckets and a Mix's."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,13 +26,27 @@ class BuiltInOrder(Order):
         self.identity = _core.Identity(
             self.job, dataset.samples, dataset.fingerprint, None, dataset.scan
         )
-        self.length = self._plan.length
+        self.length, self.endless = self._plan.length, self._plan.endless
 
     def doubt(self) -> str:
         return self._plan.doubt_about_mix()
 
+    def report_mix(self, cursor: Cursor) -> dict[str, Any]:
+        return dict(json.loads(self._plan.report_mix(cursor)))
+
+    def with_batch_size(self, size: int) -> "BuiltInOrder":
+        return BuiltInOrder(self.spec.with_batch_size(size))
+
     def count_steps(self) -> int:
+        self._check_ends()
         return self._plan.steps
+
+    def skip(self, cursor: Cursor, count: int) -> tuple[int, int]:
+        """Passes up to `count` steps. Returns the position, and the steps that are left to pass."""
+        position, left = self._plan.skip(cursor[2], count)
+        if self.endless and position == self.length:
+            raise ArgumentError("a Mix gives at most 2^48 samples")
+        return position, left
 
     def position_of(self, step: int) -> int:
         return self._plan.position_of_step(step)
@@ -57,8 +72,13 @@ class BuiltInOrder(Order):
 
     def indices(self, seed: int, epoch: int) -> Iterator[int]:
         """Yields this rank's indices, with those that drop_last leaves out."""
-        for first in range(0, self.count_indices(), _INDICES_AT_ONCE):
+        for first in range(0, self._plan.count_indices, _INDICES_AT_ONCE):
             yield from self._plan.indices(seed, epoch, first, _INDICES_AT_ONCE)
 
     def count_indices(self) -> int:
+        self._check_ends()
         return self._plan.count_indices
+
+    def _check_ends(self) -> None:
+        if self.endless:
+            raise ArgumentError("the loader has no len(), since its Mix was given no length")

@@ -27,6 +27,9 @@ class CustomOrder(Order):
         self.identity = _core.Identity(self.job, *spec.dataset[:2], custom, spec.dataset.scan)
         self._stride = spec.stride
 
+    def with_batch_size(self, size: int) -> "CustomOrder":
+        return CustomOrder(self.spec.with_batch_size(size), self._dataset)
+
     def count_steps(self) -> int:
         spare = 0 if self.spec.batching.drop_last else self._stride - 1
         return (len(self.spec.sampling.custom) + spare) // self._stride

@@ -50,6 +50,9 @@ class OrderSpec(NamedTuple):
         """The number of positions in a full step of a custom order."""
         return (self.batching.size or 1) * (self.sampling.world_size if self.sampling.deal else 1)
 
+    def with_batch_size(self, size: int) -> "OrderSpec":
+        return self._replace(batching=self.batching._replace(size=size))
+
     def same_as(self, other: "OrderSpec") -> bool:
         return (
             self.batching == other.batching
@@ -63,11 +66,14 @@ class Order(ABC):
 
     identity: _core.Identity
     length: int | None = None  # The position at which every epoch ends, if that is known.
+    endless = False  # Whether it is the order of a Mix that has no end.
 
     def __init__(self, spec: OrderSpec, **fields: Any) -> None:
         self.spec = spec
         size, drop_last = spec.batching
         job = {**spec.job, "batch_size": size or spec.job["batch_size"], "drop_last": drop_last}
+        if "buckets" in spec.sampling.spec:
+            del job["batch_size"]
         if spec.dataset.source is not None:
             job["source"] = spec.dataset.source
         self.job = _core.Job(json.dumps(job | fields), spec.dataset.subset, spec.sampling.weights)
@@ -75,6 +81,14 @@ class Order(ABC):
     def doubt(self) -> str:
         """Returns a warning about this order, or an empty string."""
         return ""
+
+    def report_mix(self, cursor: Cursor) -> dict[str, Any]:
+        """Returns the part of the status that describes a Mix's sources, if there is a Mix."""
+        return {}
+
+    @abstractmethod
+    def with_batch_size(self, size: int) -> "Order":
+        """Returns the same order, cut into steps of another size."""
 
     @abstractmethod
     def count_steps(self) -> int:

@@ -54,7 +54,7 @@ class Run:
         self._given = given
         self._job = job
         self._viewed: BuiltInOrder | None = None
-        self.endless = False  # Whether a wrapper goes round the loader's own order for ever.
+        self.goes_round = False  # Whether a wrapper goes round the loader's own order for ever.
         self._restored: tuple[Cursor, Notes] | None = None  # It is kept until a pass begins.
         self._seed_check: SeedCheck | None = None
         self.has_chosen = False  # Whether set_epoch has been called since a pass began.
@@ -83,7 +83,7 @@ class Run:
             self.progress.refit(order.identity, order.length, sampling.world_size > 1)
             self.order = order
         custom = sampling.custom
-        self.endless = wrapped and custom is not None and not hasattr(custom, "__len__")
+        self.goes_round = wrapped and custom is not None and not hasattr(custom, "__len__")
         if sampling.seed is not None and sampling.seed != self._sampler_seed:
             if not self._fixed_seed:
                 self.progress.seed = choose_seed(None, sampling, None)
@@ -116,7 +116,9 @@ class Run:
             EpochRelay.of(sampler)(epoch)
             return
         progress = self.progress
-        if self.endless and progress.saved.cursor[2] > 0:  # An endless pass counts its own epochs.
+        if self.order.endless:
+            return
+        if self.goes_round and progress.saved.cursor[2] > 0:  # That pass counts its own epochs.
             return
         if lightning.fabric_sets_epoch():  # Its count takes in peeks, and knows of no restore.
             if not self.is_restored and progress.cursor_of(progress.followed) is None:

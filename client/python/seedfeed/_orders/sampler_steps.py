@@ -98,6 +98,12 @@ class SamplerSteps:
             raise self._error
         return self._drawn
 
+    def skip(self, cursor: Cursor, count: int) -> tuple[int, int]:
+        """Passes up to `count` steps. Returns the position, and the steps that are left to pass."""
+        while count and (steps := self.list_from(cursor, min(count, _MARKS_KEPT), True)[:count]):
+            cursor, count = (*cursor[:2], steps[-1].after), count - len(steps)
+        return cursor[2], count
+
     def ends_at(self, position: int) -> bool:
         """Returns whether the step that ends at a position is the last. It may draw one more."""
         if self._marks[-1].position <= position:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seedfeed._errors import ArgumentError, whole_number
+from seedfeed._orders.buckets import Buckets
 from seedfeed._torch import (
     HAVE_TORCH,
     DistributedSampler,
@@ -36,7 +37,7 @@ class Sampling:
     """What the sampler arguments ask for at one time."""
 
     spec: dict[str, Any] = field(default_factory=dict)  # The job's `sampler`; empty if custom.
-    weights: NDArray[np.float64] | None = None
+    weights: NDArray[np.float64] | None = None  # For Buckets, these are the lengths.
     rank: int = 0
     world_size: int = 1
     seed: int | None = None  # The sampler's own seed, if it has one.
@@ -123,7 +124,11 @@ def _custom(sampler: Any, batches: bool) -> Sampling:
 def recognise(samples: int | None, arguments: SamplerArguments) -> Sampling:
     """Combines the sampler arguments. `samples` is the dataset's length, if it has one."""
     shuffle, sampler, batch_sampler, *_ = arguments
-    if batch_sampler is not None:
+    if type(batch_sampler) is Buckets:
+        sampling = Sampling(
+            batch_sampler._spec(), batch_sampler.lengths, follows_epochs=batch_sampler
+        )
+    elif batch_sampler is not None:
         sampling = _custom(batch_sampler, batches=True)
     elif sampler is None:
         sampling = Sampling({"shuffle" if shuffle else "sequential": {}})

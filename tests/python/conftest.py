@@ -18,6 +18,12 @@ os.environ.pop("SEEDFEED_SOCKET", None)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEEDFEED_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
 @pytest.fixture
 def photos(tmp_path):
     root = tmp_path / "photos"

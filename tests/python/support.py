@@ -206,6 +206,26 @@ def torchrun(ranks, *command):
     return [sys.executable, "-m", "torch.distributed.run", *options, *map(str, command)]
 
 
+def for_ray(home):
+    """The start of a command that runs Ray, and its environment.
+
+    Ray listens on every interface, so it runs in a network namespace of its own.
+    """
+    alone = [
+        "unshare",
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        'ip link set lo up && exec "$@"',
+        "sh",
+    ]
+    if subprocess.run([*alone, "true"], capture_output=True).returncode != 0:
+        pytest.skip("this user may not make a network namespace")
+    local = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    return alone, {**os.environ, **local, "HOME": str(home)}
+
+
 def parent_of(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 

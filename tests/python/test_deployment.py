@@ -20,6 +20,7 @@ from support import (
     SEEDFEED,
     daemon,
     descendants,
+    for_ray,
     noise,
     run,
     save,
@@ -124,18 +125,7 @@ def test_a_job_that_loses_a_node_consumes_the_samples_of_an_unbroken_one(photos,
 
 @pytest.mark.slow
 def test_ray_train_resumes_after_a_failure(photos, tmp_path):
-    # Ray listens on every interface, so it runs in a network namespace of its own.
-    alone = [
-        "unshare",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "sh",
-    ]
-    if subprocess.run([*alone, "true"], capture_output=True).returncode != 0:
-        pytest.skip("this user may not make a network namespace")
+    alone, local = for_ray(tmp_path)
     command = [
         *alone,
         sys.executable,
@@ -143,7 +133,6 @@ def test_ray_train_resumes_after_a_failure(photos, tmp_path):
         photos,
         tmp_path / "ray",
     ]
-    local = {**os.environ, "HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     outputs = (run([*command, *epoch], env=local).stdout for epoch in ([], ["1"]))
     unbroken, broken = (ast.literal_eval(re.findall(r"^\{.*\}$", it, re.M)[-1]) for it in outputs)
     assert (unbroken["restored"], broken) == (False, {**unbroken, "restored": True})

@@ -18,7 +18,6 @@ GLOBAL_BATCH, EPOCHS = 8, 20
 
 
 def main(photos: str, checkpoint: str) -> None:
-    dist.init_process_group("gloo")
     rank, world = dist.get_rank(), dist.get_world_size()
     source = sf.ImageFolder(photos, [sf.RandomResizedCrop(16), sf.Normalize([0.5], [0.25])])
     loader: sf.DataLoader[object] = sf.DataLoader(
@@ -50,8 +49,9 @@ def main(photos: str, checkpoint: str) -> None:
                 state = {"model": model.state_dict(), "loader": loader.state_dict()}
                 torch.save(state, checkpoint + ".tmp")
                 os.replace(checkpoint + ".tmp", checkpoint)
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
+    dist.init_process_group("gloo")
     main(*sys.argv[1:])
+    dist.destroy_process_group()  # Gloo can deadlock if a model outlives this, and ends the group.

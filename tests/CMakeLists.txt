@@ -34,7 +34,7 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   seedfeed_test(allocation seedfeed_server_worker)
 endif()
 
-set(fuzz_sources fuzz/fuzz.cc fuzz/jpeg.cc fuzz/annotations.cc)
+set(fuzz_sources fuzz/fuzz.cc fuzz/jpeg.cc fuzz/annotations.cc fuzz/documents.cc)
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_executable(fuzz ${fuzz_sources})
   target_link_libraries(fuzz PRIVATE -fsanitize=fuzzer)

@@ -103,7 +103,8 @@ void RunOps(const proto::Source& source, uint64_t seed) {
 void Exercise(const proto::Job& job) {
   CheckJob(job);
   Identify(job, 50, "");
-  const std::vector<uint64_t> sizes(job.source().mix().weights_size() == 2 ? 2 : 0, 25);
+  const proto::Mix& mix = job.source().mix();
+  const std::vector<uint64_t> sizes(mix.weights_size() + mix.names_size() == 2 ? 2 : 0, 25);
   Plan plan(job, 50, sizes);
   std::vector<Sample> samples;
   if (plan.HasStep(0) && plan.Rows(0) < 1000) plan.Deal({job.seed(), 0, 0}, samples);
@@ -259,7 +260,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         {"image", seedfeed::FuzzImage},     {"npy", seedfeed::FuzzNpy},
         {"text", seedfeed::FuzzText},       {"jpeg", seedfeed::FuzzJpeg},
         {"seek", seedfeed::FuzzSeekTables}, {"coco", seedfeed::FuzzCoco},
-        {"columns", seedfeed::FuzzColumns}};
+        {"columns", seedfeed::FuzzColumns}, {"megatron", seedfeed::FuzzMegatron},
+        {"packing", seedfeed::FuzzPacking}};
     const char* name = std::getenv("SEEDFEED_FUZZ");
     return targets.at(name != nullptr ? name : "");
   }();

@@ -21,4 +21,8 @@ void FuzzSeekTables(Bytes input);
 void FuzzCoco(Bytes input);
 void FuzzColumns(Bytes input);
 
+// These are in documents.cc.
+void FuzzMegatron(Bytes input);
+void FuzzPacking(Bytes input);
+
 }  // namespace seedfeed

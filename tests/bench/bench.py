@@ -10,18 +10,19 @@ from pathlib import Path
 import numpy as np
 
 import annotating
+import language
 import operations
 import other_photos
 import scale
 from chart import draw
 from scale import ROUNDS
 
-FIGURES = scale.FIGURES | operations.FIGURES | annotating.FIGURES
+FIGURES = scale.FIGURES | operations.FIGURES | annotating.FIGURES | language.FIGURES
 
 DALIS = ("dali", "dali-pypi")
 # The last Seedfeed that left all JPEGs to libjpeg-turbo. `./run bench` installs it.
 LIBJPEG = "seedfeed-libjpeg"
-OPTIONAL = ("ffcv", "spdl", "grain", "dali-pypi", LIBJPEG)
+OPTIONAL = ("ffcv", "spdl", "grain", "dali-pypi", LIBJPEG, "zephon", "mosaic")
 
 TORCHES = ("torch-pillow", "torch-decode_image")
 VISION = {
@@ -31,6 +32,14 @@ VISION = {
     "dino": dict.fromkeys((*TORCHES, "torch-pillow-blur"), 8),
     "segmentation": dict.fromkeys(TORCHES, 3),
     "detection": dict.fromkeys(TORCHES, 3),
+}
+TEXT = {
+    "packed": {
+        **dict.fromkeys(("megatron", "grain-concat", "grain-best_fit"), 10),
+        **dict.fromkeys(("megatron-no_positions", "zephon", "mosaic")),
+        **dict.fromkeys(("seedfeed-concat", "seedfeed-transformers")),
+    },
+    "prepare": {"datasets": 1},
 }
 # Maps each workload to its peers, and each peer to the ratio that Seedfeed should reach, if any.
 WORKS = {
@@ -47,6 +56,7 @@ WORKS = {
     "cached": {LIBJPEG: 1, **dict.fromkeys(DALIS, 15)},
     **VISION,
     "tokens": {"torch": 10},
+    **TEXT,
     "python-integers": {"torch": 7},
     "python-tensors": {"torch": 4},
     "python-pillow": {"torch": 1},
@@ -68,6 +78,8 @@ def measure(build, loader, program, *arguments):
     environment = dict(os.environ)
     if loader in ("spdl", "grain", "torchdata"):
         environment["PYTHONPATH"] = str(build / "peers-pip")
+    if loader.startswith(("megatron", "grain-", "zephon", "mosaic")):
+        environment["PYTHONPATH"] = str(build / "peers-text")
     if loader == LIBJPEG:
         environment["PYTHONPATH"] = str(build / "peers-libjpeg" / "site")
     command = [
@@ -96,6 +108,9 @@ def rates(work, photos, build, scratch, ratios):
         annotating.annotated(photos, scratch / "annotated")
     program = "python_costs.py" if work == "short-epochs" else "contenders.py"
     program = "vision.py" if work in VISION else program
+    if work in TEXT:
+        program = "text.py"
+        getattr(language, f"make_{work}")(scratch)
     ours = ["seedfeed", *["seedfeed-first"] * (work in FIRST_EPOCHS)]
     measured = {loader: [] for loader in (*ours, *WORKS[work])}
     for _ in range(ROUNDS):
@@ -111,7 +126,7 @@ def rates(work, photos, build, scratch, ratios):
     medians = {loader: statistics.median(values) for loader, values in measured.items()}
     for loader, values in measured.items():
         line = (
-            f"{loader:<20}{medians[loader]:>9.0f} samples/s ({min(values):.0f}-{max(values):.0f})"
+            f"{loader:<22}{medians[loader]:>9.0f} samples/s ({min(values):.0f}-{max(values):.0f})"
         )
         if loader not in ours:
             later, *first = ratios[work, loader] = [medians[it] / medians[loader] for it in ours]
@@ -162,7 +177,7 @@ def main(photos, build, *chosen):
             for line in lines:
                 print(f"{work:<17}{line}", flush=True)
                 missed |= "MISSING" in line
-    if charted := {key: it for key, it in ratios.items() if key[0] not in VISION}:
+    if charted := {key: it for key, it in ratios.items() if key[0] not in VISION | TEXT}:
         (build / "performance.svg").write_text(draw(charted))
     return missed
 

@@ -1,5 +1,6 @@
 """What the tests of documents share."""
 
+import gzip
 import json
 import struct
 import sys
@@ -84,3 +85,19 @@ def tokenizer():
     from tokenizers import Tokenizer
 
     return Tokenizer.from_str(_tokenizer_json())
+
+
+def write_those_of_the_manual(folder):
+    """A folder that has the name of GPT-2's tokenizer stands in for it, so the Hub is not needed."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    for name in ("web", "openai-community/gpt2"):
+        (folder / name).mkdir(parents=True)
+    wide = tokenizer()
+    wide.add_tokens([f"<{it}>" for it in range(wide.get_vocab_size(), 50257)])
+    wide.save(str(folder / "openai-community/gpt2/tokenizer.json"))
+    pq.write_table(pa.table({"text": texts(300, 400)}), folder / "web" / "0.parquet")
+    lines = write_lines(folder / "code.jsonl", [{"content": it} for it in texts(50)])
+    (folder / "code.jsonl.gz").write_bytes(gzip.compress(lines.read_bytes()))
+    write_pair(folder / "books", numbered([3000, 500]))

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import corpora
 import seedfeed as sf
 from support import (
     REPOSITORY,
@@ -178,6 +179,7 @@ def test_the_code_in_the_manual_runs(photos, tmp_path):
     text = "".join(page.read_text() for page in pages if page.name != "stream.md")
     blocks = re.findall("```python\n(.*?)```", text, re.S)
     assert len(blocks) > 5
+    corpora.write_those_of_the_manual(tmp_path)
     run(script(tmp_path, "\n".join(blocks)), cwd=tmp_path)
     commands = re.findall(r"^seedfeed (?:run|check|explain|preview|status)[^#\n]*", text, re.M)
     assert len(commands) > 5

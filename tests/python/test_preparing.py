@@ -144,6 +144,8 @@ def test_a_pair_is_keyed_by_its_contents_and_its_tokenizer(tmp_path, cache_dir):
         == [expected]
         != lists_of(sf.Documents(first))
     )
+    splitting.save_pretrained(tmp_path / "saved")
+    assert lists_of(sf.Documents(path, tokenizer=tmp_path / "saved")) == [expected]
     write_lines(path, [{"text": "the feed <eos> of the seed"}])
     assert lists_of(sf.Documents(path, tokenizer=tokenizer())) == encoded(
         ["the feed <eos> of the seed"]
@@ -195,6 +197,8 @@ TEXT, MASK = {"tokenizer": True}, {"loss_mask": "mask"}
     ("line", "options", "message"),
     [
         (b'{"text": "cut', TEXT, "not one whole JSON object: Unterminated string.* character 10"),
+        (b"[", TEXT, "starts a JSON array"),
+        (b'{"text": "a"}\r{"text": "b"}', TEXT, "carriage return"),
         (b'[{"text": "a"}]', TEXT, "each line must be one JSON object"),
         (b'{"text": "caf\xe9"}', TEXT, "byte 14 is not UTF-8"),
         (b'{"body": "a", "id": 1}', TEXT, r"no column 'text'; its columns are \['body', 'id'\]"),
@@ -347,3 +351,48 @@ def test_ray_writes_the_same_bytes(tmp_path, large):
     assert bytes_of(made.split()[:2]) == bytes_of(here)
     assert lists_of(sf.Documents(made.split()[2])) == encoded(["the seed"], [0])
     assert "no column 'body'" in error
+
+
+def test_rows_of_a_file_that_changed_meanwhile_never_count_as_done(tmp_path, monkeypatch):
+    from seedfeed._prepare import cache, pair
+
+    monkeypatch.setattr(pair, "_SECONDS_BETWEEN_COMMITS", 0)
+    path = write_lines(tmp_path / "a.jsonl", [{"input_ids": [3] * 999}] * 400)
+    original, prefix_of = path.read_bytes(), cache.Cache.prefix_of
+
+    def hash_and_change(self, given):
+        prefix = prefix_of(self, given)
+        path.write_bytes(original.replace(b"3", b"4") + b"broken")
+        return prefix
+
+    with monkeypatch.context() as patch, pytest.raises(sf.Error, match="changed while"):
+        patch.setattr(cache.Cache, "prefix_of", hash_and_change)
+        sf.prepare(path)
+    path.write_bytes(original)
+    assert lists_of(sf.Documents(path)) == [[3] * 999] * 400
+
+
+def test_a_chunk_holds_only_its_own_rows_of_a_dictionary(tmp_path):
+    from seedfeed._prepare import inputs
+
+    column = pa.array(texts(3000, 300))
+    pq.write_table(pa.table({"text": column.dictionary_encode()}), tmp_path / "a.parquet")
+    (given,) = inputs.of_files([str(tmp_path / "a.parquet")])
+    assert sum(len(it.data) for it in given.chunks(["text"], 0)) < 1.1 * column.nbytes
+
+
+def test_a_mask_holds_without_its_notes_and_is_missed_with_them(tmp_path):
+    path = write_lines(tmp_path / "a.jsonl", [{"input_ids": [1, 2], "mask": [0, 1]}])
+    index = Path(*sf.prepare(path, loss_mask="mask"))
+    for suffix in (".idx", ".bin", ".mask"):
+        shutil.copy(index.with_suffix(suffix), tmp_path / f"b{suffix}")
+    assert sf.Documents(tmp_path / "b.*")[0].loss_mask.tolist() == [False, True]
+    index.with_suffix(".mask").unlink()
+    with pytest.raises(sf.Error, match=r"\.mask: cannot open"):
+        sf.Documents(index)
+
+
+def test_a_mask_that_is_all_zeros_draws_a_warning(tmp_path):
+    path = write_lines(tmp_path / "a.jsonl", [{"input_ids": [1, 2], "mask": [0, 0]}])
+    with pytest.warns(UserWarning, match=r"a\.jsonl is 0 for every token"):
+        sf.Documents(path, loss_mask="mask")

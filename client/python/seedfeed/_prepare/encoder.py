@@ -34,6 +34,10 @@ def _parse_lines(lines: list[bytes], names: list[str]) -> list[list[Any]]:
             raise _BadRow(row, f"byte {error.start + 1} is not UTF-8") from None
         except json.JSONDecodeError as error:
             cause = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
+            if "\r" in text:
+                cause = "it has a carriage return within it, but only a line feed ends a line"
+            elif text.startswith("["):
+                cause = "it starts a JSON array; write each of the array's objects on a line"
             raise _BadRow(row, f"it is not one whole JSON object: {cause}") from None
         except (ValueError, RecursionError) as error:
             raise _BadRow(row, f"its JSON cannot be read: {error}") from None

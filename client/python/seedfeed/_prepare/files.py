@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -43,7 +44,7 @@ def find_files(paths: Any) -> list[str]:
         pattern = os.fsdecode(path)
         if os.path.isdir(pattern):
             raise ArgumentError(
-                f"{pattern} is a folder; name its files, as in {os.path.join(pattern, '*.parquet')}, "
+                f"{pattern} is a folder; name its files with a pattern such as *.parquet, "
                 "or pass what datasets.load_from_disk makes of it"
             )
         # Megatron's own tools name a pair without a suffix.
@@ -51,6 +52,10 @@ def find_files(paths: Any) -> list[str]:
         patterns.append(pattern + ".idx" * is_prefix)
     root = "" if all(map(os.path.isabs, patterns)) else absolute(".")
     files, doubts = _core.find_files([*map(os.fsencode, patterns)], os.fsencode(root))
+    if repeated := [path for path, count in Counter(files).items() if count > 1]:
+        doubts.append(
+            f"the paths name {os.fsdecode(repeated[0])} again, so its documents come again"
+        )
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=3)
     return [*map(os.fsdecode, files)]

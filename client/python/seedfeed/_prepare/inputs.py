@@ -40,6 +40,10 @@ class Input(ABC):
     def version(self) -> str:
         """Returns a text that is quick to get, and changes if the contents do."""
 
+    def check_version(self, version: str) -> None:
+        if self.version() != version:
+            raise _core.Error(f"{self.name} changed while it was being prepared")
+
     def is_settled(self) -> bool:
         """Returns whether any later change is sure to give another version."""
         return True
@@ -76,10 +80,23 @@ def _as_stream(batches: list[Any]) -> bytes:
     return bytes(sink.getvalue())
 
 
+def _plain(batch: Any) -> Any:
+    """Recasts the columns of which each slice would carry the values of all the rows."""
+    shared = (pa.types.is_dictionary, pa.types.is_string_view)
+    columns = [
+        it.cast(getattr(it.type, "value_type", pa.large_string()))
+        if any(test(it.type) for test in shared)
+        else it
+        for it in batch.columns
+    ]
+    return pa.record_batch(columns, batch.schema.names)
+
+
 def _regrouped(batches: Iterable[tuple[Any, float]], first: int) -> Iterator[Chunk]:
     """Makes chunks of about one size. Each batch comes with the share that is read after it."""
     held, held_bytes, row, share = list[Any](), 0, 0, 0.0
-    for batch, after in batches:
+    for given, after in batches:
+        batch = _plain(given)
         start, row, before = min(max(first - row, 0), len(batch)), row + len(batch), share
         step = max(len(batch) * _CHUNK_BYTES // (4 * batch.nbytes + 1), 1)
         for at in range(start, len(batch), step):
@@ -94,6 +111,15 @@ def _regrouped(batches: Iterable[tuple[Any, float]], first: int) -> Iterator[Chu
         yield Chunk(first, _as_stream(held), share)
 
 
+def _version_of(path: str) -> str:
+    status = os.stat(path)
+    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _is_settled(path: str) -> bool:
+    return time.time() - os.stat(path).st_ctime > _SETTLING_SECONDS
+
+
 class _FileInput(Input):
     def __init__(self, path: str) -> None:
         self.name = path
@@ -102,11 +128,10 @@ class _FileInput(Input):
 
     def version(self) -> str:
         with self.reading():
-            status = os.stat(self.name)
-        return f"{self.name} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+            return _version_of(self.name)
 
     def is_settled(self) -> bool:
-        return time.time() - os.stat(self.name).st_ctime > _SETTLING_SECONDS
+        return _is_settled(self.name)
 
     def digest(self, columns: list[str]) -> str:
         digest = hashlib.sha256()
@@ -178,13 +203,14 @@ class DatasetInput(Input):
         self.size = dataset.data.nbytes * len(dataset) // max(len(dataset.data), 1)
 
     def version(self) -> str:
-        files = [_FileInput(it["filename"]).version() for it in self._dataset.cache_files]
+        with self.reading():
+            files = [_version_of(it["filename"]) for it in self._dataset.cache_files]
         return f"{self._dataset._fingerprint} {files}"
 
     def is_settled(self) -> bool:
         # The fingerprint of a dataset in memory need not cover its contents.
         files = self._dataset.cache_files
-        return bool(files) and all(_FileInput(it["filename"]).is_settled() for it in files)
+        return bool(files) and all(_is_settled(it["filename"]) for it in files)
 
     def digest(self, columns: list[str]) -> str:
         digest = hashlib.sha256()
@@ -211,6 +237,6 @@ def of_files(paths: list[str]) -> list[Input]:
         if format_of(path) is None:
             raise ArgumentError(
                 f"{path} cannot be prepared: its name must end in .parquet, .arrow or .jsonl, "
-                "which .gz or .zst may follow; for token files, make a Documents of their own"
+                "which .gz, .zst or .bz2 may follow; for token files, make a Documents of their own"
             )
     return [kinds[format_of(path)](path) for path in paths]

@@ -46,19 +46,16 @@ class _Pipeline:
         self._bytes_done = 0
 
     def add(self, given: Input, prefix: Path, version: str) -> None:
-        recipe = self._cache.recipe
+        recipe, check = self._cache.recipe, partial(given.check_version, version)
         self._open.append(files := ExitStack())
         # Waiting while holding other pairs' locks could deadlock with another job.
         files.enter_context(self._cache.locked([prefix.name], before_waiting=self.drain))
-        writer = None if is_whole(prefix, recipe) else PairWriter(prefix, recipe, files)
+        writer = None if is_whole(prefix, recipe) else PairWriter(prefix, recipe, files, check)
         for first, data, share in given.chunks(recipe.columns, writer.rows_done) if writer else ():
             self._due.append(
                 partial(self._write, given, writer, first, share, self._pool.submit(data))
             )
             self.drain(self._depth)
-        if writer and given.version() != version:
-            writer.discard()
-            raise _core.Error(f"{given.name} changed while it was being prepared")
         self._due.append(partial(self._finish, given, writer))
         while len(self._open) > _MOST_FILES_OPEN:
             self._due.popleft()()

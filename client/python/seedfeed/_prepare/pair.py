@@ -9,6 +9,7 @@ import json
 import os
 import struct
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -47,14 +48,22 @@ def _sync(file: IO[bytes]) -> None:
     os.fsync(file.fileno())
 
 
+def _any_set(file: IO[bytes]) -> bool:
+    file.seek(0)
+    return any(b"\1" in block for block in iter(lambda: file.read(1 << 20), b""))
+
+
 class PairWriter:
     """Goes on from whatever an earlier writer left. The caller must hold the pair's lock.
 
-    `files` closes what this opens.
+    `files` closes what this opens. `check_input` raises if the input has changed since it was
+    hashed, and is called before any row counts as done.
     """
 
-    def __init__(self, prefix: Path, recipe: Recipe, files: ExitStack) -> None:
-        self._prefix, self._recipe = prefix, recipe
+    def __init__(
+        self, prefix: Path, recipe: Recipe, files: ExitStack, check_input: Callable[[], None]
+    ) -> None:
+        self._prefix, self._recipe, self._check_input = prefix, recipe, check_input
         prefix.with_suffix(".idx").unlink(missing_ok=True)
         self._log, *self._data = (
             files.enter_context(open(prefix.with_suffix(suffix), "a+b"))  # noqa: SIM115
@@ -92,6 +101,8 @@ class PairWriter:
             "empty": int(np.sum(rows == EMPTY)),
             "masked": self._recipe.loss_mask is not None,
         }
+        if notes["masked"] and not _any_set(self._data[1]):
+            notes["no_loss"] = True
         write_atomically(self._prefix.with_suffix(".seedfeed"), json.dumps(notes).encode())
         lengths, kind = rows[rows > 0], self._recipe.dtype
         starts = (np.cumsum(lengths, dtype="<i8") - lengths) * np.dtype(kind).itemsize
@@ -102,11 +113,8 @@ class PairWriter:
         write_atomically(self._prefix.with_suffix(".idx"), header, lengths, starts, bounds)
         self._prefix.with_suffix(".log").unlink()
 
-    def discard(self) -> None:
-        """Makes the next writer start from the first row."""
-        self._log.truncate(0)
-
     def _commit(self) -> None:
+        self._check_input()
         for file in self._data:
             _sync(file)
         self._log.writelines(self._unlogged)
@@ -118,4 +126,4 @@ class PairWriter:
         data = self._log.read()
         entries = np.frombuffer(data, "<i4", len(data) // 4)
         zeros = np.flatnonzero(entries <= 0)
-        return entries[: zeros[0] if zeros.size else None] - np.int32(_LOG_BIAS)
+        return np.asarray(entries[: zeros[0] if zeros.size else None] - _LOG_BIAS)

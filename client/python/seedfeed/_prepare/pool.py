@@ -73,7 +73,7 @@ class EncoderPool:
             _reap(process)
         return (
             0,
-            f"{_MOST_DEATHS} processes died on this or a later one, with status {process.returncode}",
+            f"{_MOST_DEATHS} processes died at or after it, with status {process.returncode}",
         )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,9 +43,15 @@ def _load_tokenizer(given: Any) -> Any:
     try:
         if not os.path.exists(name) and isinstance(given, str) and not name.endswith(".json"):
             return Tokenizer.from_pretrained(name)
-        return Tokenizer.from_file(
-            os.path.join(name, "tokenizer.json") if os.path.isdir(name) else name
-        )
+        if not os.path.isdir(name):
+            return Tokenizer.from_file(name)
+        loaded = Tokenizer.from_file(os.path.join(name, "tokenizer.json"))
+        # transformers saves this one setting of the tokenizer's in a file of its own.
+        if (config := Path(name, "tokenizer_config.json")).exists():
+            loaded.encode_special_tokens = bool(
+                json.loads(config.read_bytes()).get("split_special_tokens")
+            )
+        return loaded
     except Exception as error:  # The library raises Exception itself.
         raise _core.Error(f"cannot load a tokenizer.json from {name!r}: {error}") from error
 

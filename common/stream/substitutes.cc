@@ -3,22 +3,9 @@
 #include <algorithm>
 
 #include "common/base/job.h"
+#include "common/base/search.h"
 
 namespace seedfeed {
-namespace {
-
-// Returns the last run for which `holds` is true. It must be true of the first runs and no others.
-template <typename Predicate>
-size_t LastRun(size_t runs, const Predicate& holds) {
-  size_t low = 0;
-  for (size_t high = runs; high - low > 1;) {
-    const size_t middle = (low + high) / 2;
-    (holds(middle) ? low : high) = middle;
-  }
-  return low;
-}
-
-}  // namespace
 
 SubstitutePool SubstitutePool::Of(std::span<const uint64_t> indices) {
   SubstitutePool pool;
@@ -61,17 +48,18 @@ void SubstitutePool::Append(uint64_t first, uint64_t count) {
 
 bool SubstitutePool::Contains(uint64_t index) const {
   if (runs() == 0) return true;
-  const size_t run = LastRun(runs(), [&](size_t it) { return First(it) <= index; });
+  const size_t run = LastPlace(runs(), [&](size_t it) { return First(it) <= index; });
   return index - First(run) < Count(run);
 }
 
 uint64_t SubstitutePool::At(uint64_t place) const {
-  const size_t before = LastRun(runs() - 1, [&](size_t it) { return CountThrough(it) <= place; });
+  const size_t before = LastPlace(runs() - 1, [&](size_t it) { return CountThrough(it) <= place; });
   return First(before + 1) + (place - CountThrough(before));
 }
 
 std::vector<uint64_t> SubstitutePool::CandidatesFromOwnRun(const Key& key) const {
-  const size_t run = LastRun(runs(), [&](size_t it) { return it == 0 || First(it) <= key.index; });
+  const size_t run =
+      LastPlace(runs(), [&](size_t it) { return it == 0 || First(it) <= key.index; });
   Draws draws(key, Purpose(kSubstituteKind));
   std::vector<uint64_t> candidates;
   for (int tries = 0; Count(run) > 1 && tries < kSubstituteTries; ++tries) {

@@ -37,6 +37,10 @@ proto::Job JobToCheck(const std::filesystem::path& path) {
     job.mutable_source()->mutable_image_folder()->set_root(Absolute(path));
   } else if (path.extension() == ".idx") {
     job.mutable_source()->mutable_documents()->add_paths(Absolute(path));
+  } else if (const auto kind = path.extension();
+             kind == ".parquet" || kind == ".arrow" || kind == ".jsonl") {
+    Fail("{} is no job; seedfeed.prepare checks it, and returns the index to check here",
+         path.native());
   } else {
     const proto::Job given = ReadJob(path);
     *job.mutable_source() = given.source();
@@ -118,7 +122,7 @@ class Checker {
   SharedRequest Ask(uint64_t first, uint64_t count) {
     Step step{.at = {}, .valid_rows = static_cast<uint32_t>(count)};
     while (count-- > 0) step.samples.push_back({first++});
-    const SharedRequest request = NewRequest(std::move(step));
+    SharedRequest request = NewRequest(std::move(step));
     client_.Submit({&request, 1});
     return request;
   }

@@ -4,6 +4,7 @@
 #include "common/base/fail.h"
 #include "common/base/job.h"
 #include "common/base/limits.h"
+#include "common/stream/progress.h"
 #include "server/cli/files.h"
 #include "server/cli/progress_bar.h"
 #include "server/worker/slot_heap.h"
@@ -20,6 +21,9 @@ Replay::Replay(proto::Job job, const ReplayFlags& flags) {
   const OpenRequest request = MakeOpenRequest(job, scan);
   filler_.emplace(request.open, request.fds);
   Plan plan = MakePlan(job, scan);
+  if (plan.endless() && MainEpoch(flags.epoch) != 0) {
+    Fail("a Mix with no length has only epoch 0; give --step or --position");
+  }
   if (!flags.position && flags.step >= plan.steps()) {
     Fail("there is no step {} in an epoch of {} steps", flags.step, plan.steps());
   }

@@ -84,8 +84,15 @@ BlobView OpenBlob(const Table<Blob>& blobs, uint64_t place, OpenFiles& files) {
 
 uint64_t BlobDigest(const Table<Blob>& blobs, uint64_t place) {
   const auto& [kind, version] = blobs[place];
-  if (kind == kInIndex) return Hash().Text(blobs.Text(place)).value();
-  return Hash().Number(version.bytes).Number(version.modified).Number(version.sample).value();
+  Hash hash;
+  hash.Text(blobs.Text(place));  // The path of a cached file has its key.
+  if (kind == kInFile) {
+    hash.Number(version.bytes)
+        .Number(version.modified)
+        .Number(version.changed)
+        .Number(version.sample);
+  }
+  return hash.value();
 }
 
 BlobView AddFileBlob(const std::string& path, const InputFile& file, uint64_t files,

@@ -23,7 +23,7 @@ struct BlobView {
 
 BlobView OpenBlob(const Table<Blob>& blobs, uint64_t place, OpenFiles& files);
 
-// Returns a number that changes if the blob does, and is the same on every machine that shares it.
+// Returns a number that changes if the blob does.
 uint64_t BlobDigest(const Table<Blob>& blobs, uint64_t place);
 
 // Adds an existing file, one of a source's `files`.

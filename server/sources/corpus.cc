@@ -4,6 +4,7 @@
 #include "common/base/dtypes.h"
 #include "common/base/fail.h"
 #include "common/base/job.h"
+#include "common/base/search.h"
 #include "server/formats/npy.h"
 
 namespace seedfeed {
@@ -39,12 +40,8 @@ uint64_t Corpus::InWhole(uint64_t document) const {
 }
 
 uint64_t Corpus::FileOf(uint64_t in_whole) const {
-  uint64_t place = 0;
-  for (uint64_t end = files_.size(); end - place > 1;) {
-    const uint64_t middle = (place + end) / 2;
-    (files_[middle].first_document <= in_whole ? place : end) = middle;
-  }
-  return place;
+  return LastPlace(files_.size(),
+                   [&](uint64_t it) { return files_[it].first_document <= in_whole; });
 }
 
 uint64_t Corpus::Digest() const {

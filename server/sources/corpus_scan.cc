@@ -8,6 +8,7 @@
 #include "common/base/dtypes.h"
 #include "common/base/fail.h"
 #include "common/base/json.h"
+#include "common/base/search.h"
 #include "server/sources/corpus.h"
 #include "server/sources/summary.h"
 #include "server/sources/token_files.h"
@@ -129,12 +130,10 @@ class CorpusScan {
   }
 
   static uint64_t DocumentAt(const MegatronIndex& index, uint64_t token, const std::string& path) {
-    uint64_t place = 0;
-    for (uint64_t end = index.documents(); end - place > 1;) {
-      const uint64_t middle = (place + end) / 2;
-      (Within(path, [&] { return index.Document(middle); }).first <= token ? place : end) = middle;
-    }
-    return place;
+    return Within(path, [&] {
+      return LastPlace(index.documents(),
+                       [&](uint64_t it) { return index.Document(it).first <= token; });
+    });
   }
 
   // Adds what seedfeed.prepare has left beside a pair, if it made the pair.
@@ -143,6 +142,7 @@ class CorpusScan {
     if (const std::string path = prefix + ".seedfeed"; Exists(path)) {
       FromJson(Open(path).Head(UINT64_MAX), path, notes);
     }
+    if (Exists(prefix + ".mask")) notes.set_masked(true);
     counts_.set_null(counts_.null() + notes.null());
     counts_.set_empty(counts_.empty() + notes.empty());
     using enum CorpusTables::Unit;
@@ -159,6 +159,11 @@ class CorpusScan {
            prefix, notes.masked() ? "a" : "no");
     }
     if (!notes.masked()) return;
+    if (notes.no_loss() && tokens > 0) {
+      scanner_.warnings.push_back(
+          fmt::format("the loss mask of {} is 0 for every token, so nothing is learnt from it",
+                      tables_.origins.Text(place_)));
+    }
     const std::string path = prefix + ".mask";
     const InputFile mask = Open(path);
     if (mask.size() != tokens) Fail("{}: it has {} bytes for {} tokens", path, mask.size(), tokens);
@@ -179,8 +184,11 @@ class CorpusScan {
       // The key does not depend on the other files, so adding one does not cut them all again.
       const FileVersion version = FileVersion::Of(file, 16);
       Hash key;
-      key.Text("cut 1").Text(NameOf(header.dtype)).Number(spec_.eos()).Text(FileName(path));
-      key.Number(version.bytes).Number(version.modified).Number(version.sample);
+      key.Text("cut 1").Text(NameOf(header.dtype)).Number(spec_.eos()).Text(path);
+      key.Number(version.bytes)
+          .Number(version.modified)
+          .Number(version.changed)
+          .Number(version.sample);
       place = {CacheDirOf(spec_), key.value(), "cuts"};
     }
     const BlobView view = AddDerivedBlob(

@@ -177,7 +177,10 @@ void ReportPacking(const proto::Packed& spec, const PackingTotals& totals,
 proto::Catalog ScanPacked(const proto::Source& source, Scanner& scanner) {
   const proto::Packed& spec = source.packed();
   if (!spec.documents().has_documents()) Fail("Packed takes a source of documents");
-  if (!spec.documents().transform().empty()) Fail("Documents takes no transform");
+  const proto::Source& given = spec.documents();
+  if (!given.transform().empty() || !given.python_steps().empty() || given.has_ragged()) {
+    Fail("the documents of a Packed take no transform, python_steps or ragged");
+  }
   // These two throw for a bad setting, before any file is read.
   std::ignore = std::pair(PackingRules(spec), PackedRowWriter(spec));
   Scanner inner{.index = {}, .found = scanner.found};

@@ -6,6 +6,7 @@
 
 #include "common/base/bytes.h"
 #include "common/base/fail.h"
+#include "common/base/search.h"
 #include "server/sources/best_fit.h"
 
 namespace seedfeed {
@@ -26,17 +27,6 @@ struct Group {
 
 uint64_t Blocks(uint64_t count, uint64_t each) {
   return count / each + (count % each != 0 ? 1 : 0);
-}
-
-// Returns the last of `count` places for which `starts_by` is true, or 0.
-template <typename Predicate>
-uint64_t LastPlace(uint64_t count, const Predicate& starts_by) {
-  uint64_t place = 0;
-  for (uint64_t end = count; end - place > 1;) {
-    const uint64_t middle = (place + end) / 2;
-    (starts_by(middle) ? place : end) = middle;
-  }
-  return place;
 }
 
 class GroupWriter {

@@ -7,6 +7,7 @@
 #include "common/base/dtypes.h"
 #include "common/base/fail.h"
 #include "common/base/hash.h"
+#include "common/base/search.h"
 #include "server/formats/megatron.h"
 #include "server/formats/npy.h"
 #include "server/sources/kinds.h"
@@ -70,11 +71,8 @@ class TokenSource : public Source {
   };
 
   Window Find(uint64_t item) const {
-    uint64_t place = 0;
-    for (uint64_t end = files_.size(); end - place > 1;) {
-      const uint64_t middle = (place + end) / 2;
-      (files_[middle].first_window <= item ? place : end) = middle;
-    }
+    const uint64_t place =
+        LastPlace(files_.size(), [&](uint64_t it) { return files_[it].first_window <= item; });
     const TokenFile& file = files_[place];
     const uint64_t token = (item - file.first_window) * stride_;
     return {place, token, file.offset + token * SizeOf(file.dtype), length_ * SizeOf(file.dtype)};

@@ -72,7 +72,8 @@ def test_a_token_file_is_cut_after_each_eos(tmp_path, kind):
             file.write(tokens)
         else:
             np.save(file, tokens.astype(">u2" if kind == "big-endian" else "<u2"))
-    assert lists_of(sf.Documents([path, path], dtype="uint16", eos=300)) == expected * 2
+    with pytest.warns(UserWarning, match="its documents come again"):
+        assert lists_of(sf.Documents([path, path], dtype="uint16", eos=300)) == expected * 2
 
 
 def test_a_large_token_file_is_cut_once_and_again_when_it_changes(tmp_path, cache_dir):
@@ -86,10 +87,11 @@ def test_a_large_token_file_is_cut_once_and_again_when_it_changes(tmp_path, cach
     assert cuts.stat().st_mtime_ns == made
     os.truncate(cuts, 5000)
     assert len(sf.Documents(path, dtype="uint16", eos=0)) == 9000
-    tokens[4_000_500] = 0
+    tokens[4_000_500], before = 0, path.stat()
     tokens.tofile(path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert len(sf.Documents(path, dtype="uint16", eos=0)) == 9001
-    with pytest.raises(sf.Error, match="cannot write .*tokens.bin/.*another cache_dir"):
+    with pytest.raises(sf.Error, match=r"cannot write .*tokens.bin/.*another cache_dir"):
         sf.Documents(path, dtype="uint16", eos=0, cache_dir=path)
 
 
@@ -118,7 +120,7 @@ def test_a_pair_that_is_cut_anywhere_is_refused_by_name(tmp_path):
     with pytest.raises(sf.Error, match="another version"):
         sf.Documents(index)
     path.unlink()
-    with pytest.raises(sf.Error, match="web.bin: cannot open"):
+    with pytest.raises(sf.Error, match=r"web\.bin: cannot open"):
         sf.Documents(index)
 
 
@@ -127,7 +129,7 @@ def test_an_index_that_contradicts_itself_is_refused_where_it_does(tmp_path):
     data = bytearray(index.read_bytes())
     data[38] = 9  # This is the second sequence's size.
     index.write_bytes(data)
-    fault = "web.idx: sequence 1, of document 1, has 9 tokens from byte 8, but the next starts at byte 20"
+    fault = "web.idx: sequence 1, of document 1, has 9 tokens from byte 8, but .* at byte 20"
     with pytest.raises(sf.Error, match=fault):
         sf.Packed(sf.Documents(index), 8)
     with pytest.raises(sf.Error, match=fault):
@@ -168,7 +170,7 @@ def test_a_state_follows_a_corpus_that_has_moved_and_refuses_one_that_has_change
     resume(sf.Documents(tmp_path / "b.idx"), 8, "best_fit", "split", "megatron")
     with pytest.raises(sf.Error, match="other contents"):
         resume(corpus(tmp_path / "c", [5] * 9, first=2), 8)
-    with pytest.raises(sf.Error, match="seq_len 8.*seq_len 9"):
+    with pytest.raises(sf.Error, match=r"seq_len 8.*seq_len 9"):
         resume(sf.Documents(tmp_path / "b.idx"), 9)
 
 

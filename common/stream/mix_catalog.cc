@@ -81,7 +81,7 @@ void CheckJoin(const proto::Source& spec) {
     Fail("a {} cannot be sliced or made ragged; do that to each of its sources", name);
   }
   for (const proto::Source& part : PartsOf(spec)) {
-    if (!part.has_mix() && !part.has_concat()) continue;
+    if (!part.has_mix() && (!part.has_concat() || IsNamed(spec.mix()))) continue;
     Fail("a {} cannot hold a {}; list all the sources in one{}", name, NameOfJoin(part),
          spec.has_mix() || part.has_mix() ? " Mix, and multiply the weights" : "");
   }

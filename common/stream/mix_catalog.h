@@ -12,7 +12,7 @@ namespace seedfeed {
 const char* NameOfJoin(const proto::Source& spec);
 
 // Throws if a Mix or a Concat is empty, holds one of those, or has a setting that belongs to its
-// sources.
+// sources. A Mix of named sources may hold a Concat.
 void CheckJoin(const proto::Source& spec);
 
 // Throws if the sources' classes contradict each other, or a Mix's weights or length are invalid.

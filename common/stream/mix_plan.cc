@@ -48,6 +48,11 @@ std::string DescribeChange(Quotas was, Quotas is) {
   return fmt::format("{}", fmt::join(changes, ", "));
 }
 
+bool MayDraw(const proto::Source& spec) {
+  return !spec.transform().empty() || !spec.python_steps().empty() || spec.has_python_dataset() ||
+         std::ranges::any_of(PartsOf(spec), MayDraw);
+}
+
 // Maps each name to its source and to the index of that source's first sample.
 auto SourcesByName(const proto::MixPlan& plan) {
   std::map<std::string, std::pair<const proto::MixPlan::Source*, uint64_t>> sources;
@@ -64,13 +69,15 @@ std::string CheckSources(const proto::MixPlan& was, const proto::MixPlan& is,
   const auto before = SourcesByName(was);
   const auto now = SourcesByName(is);
   std::string warning;
+  std::string changed_rows;
   for (const std::string& name : used) {
     const auto& [saved, saved_first] = before.at(name);
     const auto& [source, first] = now.at(name);
     if (saved->samples() != source->samples() || saved->data() != source->data()) {
       Fail(
           "cannot resume: the Mix's source '{}' has changed ({}), which would rewrite the past; "
-          "keep it as it was, and add the new data under another name, in a stage that starts at "
+          "keep its files and settings, such as seq_len, as they were, and add any new data under "
+          "another name, in a stage that starts at "
           "sample {} or later",
           name,
           saved->samples() == source->samples()
@@ -78,7 +85,13 @@ std::string CheckSources(const proto::MixPlan& was, const proto::MixPlan& is,
               : fmt::format("it had {} samples and has {}", saved->samples(), source->samples()),
           taken);
     }
-    if (saved->transform() != source->transform()) {
+    if (saved->contents() != source->contents()) {
+      changed_rows = fmt::format(
+          "the rows of '{}', or their order, have changed since the checkpoint: it goes on from "
+          "the "
+          "same count, so its samples may be skipped or repeated",
+          name);
+    } else if (saved->transform() != source->transform()) {
       warning = fmt::format(
           "the transform of '{}' has changed since the checkpoint: the order continues, but the "
           "samples will differ",
@@ -90,7 +103,7 @@ std::string CheckSources(const proto::MixPlan& was, const proto::MixPlan& is,
           name);
     }
   }
-  return warning;
+  return changed_rows.empty() ? warning : changed_rows;
 }
 
 }  // namespace
@@ -104,8 +117,9 @@ proto::MixPlan DescribeMix(const proto::Mix& mix, const proto::Catalog& catalog)
     source.set_name(mix.names(i));
     source.set_samples(part.samples());
     source.set_data(Hash().Text(part.fingerprint()).Text(part.summary().contents()).hex());
-    if (!spec.transform().empty() || !spec.python_steps().empty() || spec.has_python_dataset()) {
-      source.set_transform(TransformFingerprint(spec));
+    if (MayDraw(spec)) source.set_transform(TransformFingerprint(spec));
+    if (const std::string& contents = spec.python_dataset().contents(); !contents.empty()) {
+      source.set_contents(Hash().Text(contents).hex());
     }
   }
   *plan.mutable_stages() = mix.stages();

@@ -77,6 +77,7 @@ Fds OpenJob::Announce(proto::Opened& opened) {
 }
 
 void OpenJob::ReportMix(proto::JobStatus& status) const {
+  if (runs_custom_sampler_) return;
   const uint64_t position = trainer().position;  // It is where the trainer's last step starts.
   const bool stepped = trainer().batches > 0 && plan_.HasStep(position);
   plan_.ReportMix({seed_, MainEpoch(trainer().epoch), stepped ? plan_.After(position) : 0}, status);
@@ -98,6 +99,7 @@ void OpenJob::Accept(const RequestRecord& request, std::span<const Sample> sampl
   }
   if (batches_.contains(request.batch)) Fail("the client asked for batch {} twice", request.batch);
   seed_ = request.seed;
+  runs_custom_sampler_ = !samples.empty() && !open_.job().has_sampler();
   Batch batch{request, {samples.begin(), samples.end()}};
   if (samples.empty()) {
     if (!plan_.HasStep(request.position)) Fail("there is no step at position {}", request.position);

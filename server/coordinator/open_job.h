@@ -81,7 +81,8 @@ class OpenJob : public WorkerPool::JobDelegate {
   Fds segments_;
   OnFault on_fault_;
   Plan plan_;
-  uint64_t seed_ = 0;               // That of the latest request.
+  uint64_t seed_ = 0;  // That of the latest request.
+  bool runs_custom_sampler_ = false;
   std::optional<Dataset> dataset_;  // Unset for a Python job.
   SlotBudget budget_;
   JobChannel channel_;

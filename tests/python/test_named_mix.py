@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset
 
 import reference_text
 import seedfeed as sf
@@ -207,7 +207,7 @@ def test_python_datasets_alone_and_samples_of_another_form(source):
             take(loader_of({**sources("web"), "own": [sample]}, {"web": 1, "own": 9}), 1)
     loader = loader_of({"own": (growing := [1, 2])}, {"own": 1})
     growing.append(3)
-    with pytest.raises(sf.Error, match="had 2 samples .* and has 3"):
+    with pytest.raises(sf.Error, match=r"had 2 samples .* and has 3"):
         next(iter(loader))
 
 
@@ -282,3 +282,53 @@ def test_what_would_be_ignored_or_makes_no_sense_is_refused():
     ]:
         with pytest.raises(sf.Error, match="would ignore the weights of the Mix"):
             sf.DataLoader(dataset, **options)
+
+
+def test_other_rows_in_a_python_source_draw_a_warning_at_a_resume():
+    import datasets
+
+    table = datasets.Dataset.from_dict({"x": range(9)})
+    for was, now in [
+        (Subset(range(9), [1, 2]), Subset(range(9), [1, 3])),
+        (table, table.shuffle(0)),
+        (ConcatDataset([range(2), range(3)]), ConcatDataset([range(3), range(2)])),
+    ]:
+        next(iter(loader := loader_of({"own": was}, {"own": 1})))
+        with pytest.warns(UserWarning, match="the rows of 'own', or their order, have changed"):
+            loader_of({"own": now}, {"own": 1}).load_state_dict(loader.state_dict())
+
+
+def test_a_concatenation_of_native_sources_is_one_native_source():
+    web, code = sources("web", "code").values()
+    joined = sf.Arrays(x=np.r_[np.arange(1500), 10_000 + np.arange(40)])
+    loader = loader_of({"all": web + code}, {"all": 1}, 154)
+    assert take(loader, 10) == take(loader_of({"all": joined}, {"all": 1}, 154), 10)
+    assert "concat" in loader.job_json()
+    with pytest.raises(sf.Error, match="'all' has changed"):
+        loader_of({"all": code + web}, {"all": 1}).load_state_dict(loader.state_dict())
+    with pytest.raises(sf.Error, match="both a Subset and a ConcatDataset"):
+        loader_of({"all": Subset(web + code, [0])}, {"all": 1})
+
+
+def test_changes_after_the_mix_was_made_are_honoured_or_named(source):
+    subset = Subset(source, [1, 2])
+    loader = loader_of({"a": subset}, {"a": 1})
+    loader.skip(1)
+    with pytest.warns(UserWarning, match="no next epoch"):
+        source.transform = sf.Resize((5, 5))
+    assert next(iter(loader)).image.shape == (10, 3, 5, 5)
+    loader.batch_sampler.sampler = [0, 1]
+    with pytest.raises(sf.Error, match="would ignore the weights"):
+        next(iter(loader))
+    subset.indices[0] = 7
+    with pytest.raises(sf.Error, match="the indices of the source 'a' have changed"):
+        sf.DataLoader(loader.dataset)
+    listed = sf.DataLoader(sf.Mix([source, source], [1, 1]), sampler=[0, 1])
+    next(iter(listed))
+    assert "sources" not in listed.stats()
+
+
+def test_reading_a_mix_by_index_draws_a_warning():
+    mix = sf.Mix(sources("web", "code"), {0: {"web": 1}, 5e6: {"code": 1}})
+    with pytest.warns(UserWarning, match="ignores its weights"):
+        assert next(iter(torch.utils.data.DataLoader(mix, 2))).x.tolist() == [0, 1]

@@ -28,6 +28,7 @@ def real_number(name: str, value: Any, low: float = -1e300, high: float = 1e300)
         number = None
     if number is None or not low <= number <= high:
         bounds = f" from {low:g} to {high:g}" if high < 1e300 else ""
+        bounds = bounds or (f" of at least {low:g}" if low > -1e300 else "")
         raise ArgumentError(f"{name} must be a number{bounds}, not {value!r}")
     return number
 

@@ -1,44 +1,15 @@
 """Describes a dataset as it is now, cheaply enough to do so at the start of each epoch."""
 
-import hashlib
-import sys
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from seedfeed._contents import fingerprint_of, is_table, of_indices, of_table
 from seedfeed._errors import length_of
 from seedfeed._orders.order import DatasetIdentity
 from seedfeed._torch import Subset, Tensor
 from seedfeed.sources import Source, find_source
-
-_ROWS_SAMPLED = 16
-
-
-def _digest(data: Any) -> str:
-    return hashlib.blake2b(data, digest_size=8).hexdigest()
-
-
-def _of_indices(indices: Any) -> str:
-    if isinstance(indices, range):
-        indices = np.arange(indices.start, indices.stop, indices.step)
-    with suppress(TypeError, ValueError, RuntimeError):
-        return _digest(np.asarray(indices).astype(np.int64, casting="same_kind").tobytes())
-    return str(length_of(indices))  # They are not numbers.
-
-
-def _of_table(dataset: Any) -> str:
-    """Describes a Hugging Face Dataset by its order and a few rows.
-
-    Its own fingerprint would not do, since that is random if a transform cannot be pickled.
-    """
-    order = None if dataset._indices is None else dataset._indices.column(0).to_numpy()
-    rows = np.linspace(0, len(dataset) - 1, min(len(dataset), _ROWS_SAMPLED)).astype(int)
-    sampled = [
-        dataset.data.slice(int(row), 1).table.to_pylist()
-        for row in (rows if order is None else order[rows])
-    ]
-    return _digest(ascii((sampled, order is not None and _of_indices(order))).encode())
 
 
 class Identifier:
@@ -58,20 +29,18 @@ class Identifier:
             picks.append((indices, length_of(dataset.dataset)))
             digests.append(digest)
             dataset = dataset.dataset
-        arrow = sys.modules.get("datasets.arrow_dataset")
-        if arrow and issubclass(type(dataset), arrow.Dataset):
+        if is_table(dataset):
             if self._seen.get(-1, (None,))[0] != dataset._fingerprint:
-                self._seen[-1] = dataset._fingerprint, _of_table(dataset)
+                self._seen[-1] = dataset._fingerprint, of_table(dataset)
             digests.append(self._seen[-1][1])
         source, joined = find_source(dataset)
         if joined is not None:
-            digests.append(_of_indices(joined.astype(np.int64)))
+            digests.append(of_indices(joined.astype(np.int64)))
         contents = "-".join(digests)
         if source is not None and (native := self._of_source(source, contents)):
             parts = tuple(source._parts())
             return native._replace(source=source._current_spec(), parts=parts, picks=tuple(picks))
-        method = getattr(self._dataset, "fingerprint", None)
-        fingerprint = ascii(str(method())) if callable(method) else ""
+        fingerprint = fingerprint_of(self._dataset)
         return DatasetIdentity(
             length_of(self._dataset) or 0, fingerprint, contents, picks=tuple(picks)
         )
@@ -80,12 +49,12 @@ class Identifier:
         """Returns a Subset's indices, in a form that no later change reaches, and their digest."""
         if type(indices) is not list:
             kept = indices.cpu().numpy() if isinstance(indices, Tensor) else indices
-            return kept.copy() if isinstance(kept, np.ndarray) else kept, _of_indices(indices)
+            return kept.copy() if isinstance(kept, np.ndarray) else kept, of_indices(indices)
         # Comparing two lists is many times quicker than converting one to an array.
         with suppress(KeyError, ValueError, RuntimeError):
             if self._seen[depth][0] == indices:
                 return self._seen[depth]
-        self._seen[depth] = indices[:], _of_indices(indices)
+        self._seen[depth] = indices[:], of_indices(indices)
         return self._seen[depth]
 
     def _of_source(self, inner: Source, contents: str) -> DatasetIdentity | None:

@@ -56,7 +56,7 @@ class Documents(Source):
             or any(map(format_of, files))
             or any(it is not None for it in of_tables.values())
         ):
-            pairs = prepare(files or paths, dtype=dtype, eos=eos, cache_dir=cache_dir, **of_tables)  # type: ignore[arg-type]
+            pairs = prepare(files or paths, dtype=dtype, eos=eos, cache_dir=cache_dir, **of_tables)
             spec = {"paths": pairs, "origins": files or [DATASET_NAME]}
         else:
             if dtype is not None:

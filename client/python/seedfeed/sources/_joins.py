@@ -1,5 +1,6 @@
 """The sources that join others, and the search for a source within torch's wrappers."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -85,9 +86,18 @@ class Mix(_Join):
             mix["length"] = whole_number("length", length, 1, 2**48)
         self._sources = sources
         super().__init__({"mix": mix})
+        for source in sources if "names" in mix and length is None else ():
+            for own in getattr(source, "_sources", [getattr(source, "_source", source)]):
+                own._mixed_without_end = True
         _scanning.end_scans()
 
     def _sample(self, item: int) -> Any:
+        if "names" in self._spec["mix"]:
+            warnings.warn(
+                "reading a Mix by index ignores its weights; they apply only if seedfeed.DataLoader "
+                "is given the Mix itself, as it is under a Trainer that has TrainerMixin",
+                stacklevel=3,
+            )
         # A source's transform may have been assigned since the last sample.
         made, parts = vars(self).setdefault("_made", {}), self._parts()
         if made.get("parts") != parts:
@@ -146,14 +156,19 @@ def _member(name: str, dataset: Any) -> Source:
     joined = source._sources if isinstance(source, Concat) else [source]
     if any(isinstance(it, Mix) for it in joined):
         raise ArgumentError(f"the source {name!r} holds a Mix; list all the sources in one")
-    if (
-        source is None
-        or items is None
-        or isinstance(source, Concat)
-        or source._parts()[0].own_getitem
-    ):
+    if source is None:
         return PythonDataset(name, dataset)
-    return NativeSubset(name, dataset, source, items)
+    if items is None:
+        return source
+    if isinstance(source, Concat):
+        raise ArgumentError(
+            f"the source {name!r} has both a Subset and a ConcatDataset; use slices within the "
+            "ConcatDataset, or name each Subset as a source"
+        )
+    own_getitem = source._parts()[0].own_getitem
+    return (
+        PythonDataset(name, dataset) if own_getitem else NativeSubset(name, dataset, source, items)
+    )
 
 
 def _find_joined(dataset: Any) -> tuple[Source | None, NDArray[np.uint64] | None]:

@@ -49,6 +49,7 @@ class Source:
 
     _program = NO_PROGRAM  # A source that release 0.1 pickled has only its job.
     _whole: "Source | None" = None  # For a slice, this is the source that it was cut from.
+    _mixed_without_end = False
     _given_warnings: Sequence[str] = ()  # A source that this one is made from has given these.
 
     def __init__(self, kind: dict[str, Any], transform: Any = None) -> None:
@@ -90,6 +91,12 @@ class Source:
     def transform(self, transform: Any) -> None:
         self._set_transform(transform)
         vars(self).pop("transform", None)
+        if self._mixed_without_end:
+            warnings.warn(
+                "a Mix with no length has no next epoch, so the new transform reaches it only "
+                "when a new iterator of its loader begins",
+                stacklevel=3,
+            )
 
     def _current_spec(self, with_values: bool = False) -> dict[str, Any]:
         """Returns the source as a job has it. Only a job file needs the values that it holds."""

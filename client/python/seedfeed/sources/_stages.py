@@ -7,7 +7,7 @@ from seedfeed._errors import ArgumentError, real_number, whole_number
 
 
 def stages_of(names: list[str], weights: Any) -> list[dict[str, Any]]:
-    """Returns the stages as a job has them. A source that a stage leaves out has no weight in it."""
+    """Returns the stages as a job has them. A source that a stage leaves out gets 0 in it."""
     if not isinstance(weights, Mapping) or not weights:
         raise ArgumentError(
             "named sources take weights such as {'web': 0.7, 'code': 0.3}, or stages such as "
@@ -18,6 +18,7 @@ def stages_of(names: list[str], weights: Any) -> list[dict[str, Any]]:
     for start, stage in weights.items() if staged else [(0, weights)]:
         # JSON and TOML can spell a stage's start only as text.
         start = int(start) if isinstance(start, str) and start.isdecimal() else start
+        start = int(start) if isinstance(start, float) and start.is_integer() else start
         start = whole_number("the start of a stage", start)
         if not isinstance(stage, Mapping):
             raise ArgumentError(f"the stage from sample {start} must map names to weights")
@@ -32,4 +33,4 @@ def stages_of(names: list[str], weights: Any) -> list[dict[str, Any]]:
         raise ArgumentError(
             f"the source {forgotten[0]!r} has no weight in any stage; to leave it unused, give it 0"
         )
-    return sorted(stages, key=lambda stage: stage["start"])  # type: ignore[arg-type, return-value]
+    return sorted(stages, key=lambda stage: stage["start"])

@@ -60,6 +60,7 @@ struct Loader::Impl {
   Progress progress;
   PlannedSteps steps;
   Prefetcher<Delivery> prefetcher;
+  bool skipped_in_pass = false;  // Skip has moved a pass, which has handed over nothing since.
   std::vector<std::string> classes;
   std::function<void(const std::string&)> on_warning;
 };
@@ -107,6 +108,7 @@ Loader::Iterator& Loader::Iterator::operator++() {
   batch_ = {};
   if (loader_ == nullptr) return *this;
   Impl& impl = *loader_->impl_;
+  impl.skipped_in_pass = false;
   auto taken = impl.prefetcher.Next(impl.progress, pass_, impl.steps, impl.client);
   while (!taken && forever_) {
     if (loader_->size() == 0) Fail("an epoch has no steps, so the loader cannot go on for ever");
@@ -132,6 +134,10 @@ uint64_t Loader::BeginPass() {
 }
 
 Loader::Iterator Loader::begin() {
+  if (const Cursor at = impl_->progress.Saved().at;
+      impl_->skipped_in_pass && impl_->plan.HasStep(at.position)) {
+    impl_->MoveTo(at.epoch, at.position);
+  }
   Iterator iterator;
   iterator.loader_ = this;
   iterator.pass_ = BeginPass();
@@ -158,6 +164,7 @@ void Loader::Skip(uint64_t steps) {
   const uint64_t position = plan.Skip(at.position, steps);
   if (plan.endless() && position == plan.length()) Fail("a Mix gives at most 2^48 samples");
   if (steps == 0 && progress.CursorOf(progress.followed()) == at) {
+    impl_->skipped_in_pass = true;
     return progress.Advance(progress.followed(), position);
   }
   if (position < plan.length()) return impl_->MoveTo(at.epoch, position);

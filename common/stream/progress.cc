@@ -19,6 +19,15 @@ uint64_t SideEpoch(uint64_t epoch, uint64_t count) {
 
 uint64_t EpochAfter(const Cursor& at) { return MainEpoch(at.epoch) + 1; }
 
+// Another transform leaves the order as it is.
+std::string WithoutTransforms(proto::State identity) {
+  identity.clear_transform();
+  for (int i = 0; i < identity.details().mix().sources_size(); ++i) {
+    identity.mutable_details()->mutable_mix()->mutable_sources(i)->clear_transform();
+  }
+  return identity.SerializeAsString();
+}
+
 }  // namespace
 
 uint64_t MainEpoch(uint64_t epoch) { return IsSide(epoch) ? epoch & 0xFFFF'FFFF : epoch; }
@@ -53,9 +62,7 @@ void Progress::CheckNotWithinRestoredEpoch(std::string_view what) const {
 }
 
 void Progress::Refit(proto::State identity, std::optional<uint64_t> length, bool several_ranks) {
-  proto::State before = *newest_fit_.identity;
-  before.set_transform(identity.transform());  // Another transform leaves the order as it is.
-  if (identity.SerializeAsString() != before.SerializeAsString()) {
+  if (WithoutTransforms(identity) != WithoutTransforms(*newest_fit_.identity)) {
     CheckNotWithinRestoredEpoch("the dataset or the sampler");
   }
   newest_fit_ = {std::make_shared<proto::State>(std::move(identity)), length};
@@ -119,6 +126,7 @@ Cursor Progress::Upcoming(const Origin& origin) const {
       return {seed, SideEpoch(MainEpoch(host->at.epoch), side_epochs_ + 1)};
     }
   }
+  if (Endless() && peeked_to_) return {seed, cursor_.epoch, *peeked_to_};
   if (Endless()) return together_.empty() ? cursor_ : together_.front();
   return {seed, next_epoch_};
 }
@@ -129,6 +137,10 @@ bool Progress::only_peeked() const {
 
 std::string Progress::WarningAtBegin(const Cursor& at, bool resumes) const {
   const uint64_t epoch = MainEpoch(cursor_.epoch);
+  if (Endless() && several_ranks_ && only_peeked() && followed_.second) {
+    return "an earlier iterator took one batch of the Mix and was left, so this rank goes on after "
+           "it and may drift from the others; peek with get_batch";
+  }
   if (resumes || IsSide(at.epoch) || (AtEnd() && (!restored_ || at.epoch == epoch + 1))) return {};
   if (restored_ && (epoch > 0 || cursor_.position > 0)) {
     return fmt::format(
@@ -222,6 +234,7 @@ void Progress::Advance(PassId id, uint64_t position) {
     side_epochs_ = std::max<uint64_t>(side_epochs_, 1);
   }
   advanced_since_choice_ = true;
+  peeked_to_.reset();
   Follow(*pass);
 }
 
@@ -233,6 +246,9 @@ void Progress::End(PassId id) {
   // A pass that went further than its host was the real epoch, and the host had been left.
   if (host != nullptr && (IsSide(pass.at.epoch) || pass.at.position <= host->at.position)) {
     Follow(*host);
+  } else if (host != nullptr && Endless() && pass.gave_one_batch_at_most()) {
+    Follow(*host);
+    peeked_to_ = pass.at.position;
   }
   std::erase_if(passes_, [id](const Pass& it) { return it.id == id; });
 }
@@ -276,6 +292,7 @@ std::string Progress::Restore(std::string_view json) {
     together_.push_back({saved.seed(), place.epoch(), place.position()});
   }
   unclaimed_ = together_;
+  peeked_to_.reset();
   begun_ = false;
   restored_ = true;
   passes_.clear();

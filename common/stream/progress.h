@@ -136,6 +136,8 @@ class Progress {
   uint64_t next_epoch_ = 0;        // The epoch that a new pass takes.
   uint64_t unused_epoch_ = 0;      // The same, if passes that may yet be peeks are left out.
   uint64_t side_epochs_ = 0;
+  // In a Mix with no end, this is how far the peeks since the followed pass's last batch have got.
+  std::optional<uint64_t> peeked_to_;
   std::optional<uint64_t> chosen_epoch_;  // Set by SetEpoch, and cleared by the next pass.
   bool advanced_since_choice_ = false;
 };

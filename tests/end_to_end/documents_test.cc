@@ -64,6 +64,14 @@ TEST(Documents, SkipsAndRampsStayOnTheStreamAcrossEpochs) {
   }
 }
 
+TEST(Documents, ASkipAfterABreakHoldsForTheNextLoop) {
+  Loader loader = OpenMix(R"({"weights": [2, 1]})", R"(, "length": 12)", 2);
+  loader.begin();
+  loader.Skip(2);
+  const Loader::Iterator next = loader.begin();
+  EXPECT_EQ(std::pair((*next).epoch(), (*next).step()), std::pair(uint64_t{0}, uint64_t{3}));
+}
+
 TEST(Documents, AResumeTakesANewStageButNotANewPast) {
   const std::string later = R"({"weights": [1, 1]}, {"start": 20, "weights": [0, 1]})";
   Loader unbroken = OpenMix(later, "", 4);

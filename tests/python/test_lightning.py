@@ -211,3 +211,70 @@ FABRIC = """
 
 def test_fabric_on_two_ranks_keeps_a_restored_state_and_follows_its_seed(tmp_path):
     run(torchrun(2, script(tmp_path, FABRIC)[1]), cwd=tmp_path)
+
+
+class Noting(lightning.LightningModule):
+    """Notes each batch of the loaders that `make` returns, and then calls `hook` with itself."""
+
+    def __init__(self, make, hook=lambda model: None):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+        self.make, self.hook = make, hook
+
+    def train_dataloader(self):
+        return self.make()
+
+    def training_step(self, batch, step):
+        self.seen.append(batch.tolist())
+        self.hook(self)
+        return self.weight.sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+    def fit(self, folder, checkpoint=None, **options):
+        saving = ModelCheckpoint(
+            folder, "{step}", every_n_train_steps=1, save_top_k=-1, enable_version_counter=False
+        )
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        lightning.Trainer(accelerator="cpu", callbacks=[saving], **quiet, **options).fit(
+            self, ckpt_path=checkpoint
+        )
+        return self.seen
+
+
+def endless_loader():
+    return sf.DataLoader(
+        sf.Mix({"a": range(50), "b": range(50, 99)}, {"a": 1, "b": 2}), 2, True, seed=0
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*(Checkpoint directory|resuming from a checkpoint)")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"limit_train_batches": 3},
+        {"limit_train_batches": 3, "reload_dataloaders_every_n_epochs": 1},
+    ],
+)
+def test_a_mix_with_no_end_runs_on_and_resumes_at_every_step(tmp_path, options):
+    stream = [batch.tolist() for _, batch in zip(range(8), endless_loader(), strict=False)]
+    assert Noting(endless_loader).fit(tmp_path, max_steps=8, **options) == stream
+    for step in range(1, 8):
+        checkpoint = tmp_path / f"step={step}.ckpt"
+        assert (
+            Noting(endless_loader).fit(tmp_path / "again", checkpoint, max_steps=8, **options)
+            == stream[step:]
+        )
+
+
+def test_what_lightning_would_lose_is_refused_or_warned_of(tmp_path):
+    with pytest.raises(sf.Error, match="give it the loader itself"):
+        Noting(lambda: endless_loader().forever()).fit(tmp_path, max_steps=1)
+
+    def shrink(model):
+        model.trainer.train_dataloader.batch_size = 2
+
+    with pytest.warns(UserWarning, match="smaller batch_size leaves samples out"):
+        Noting(lambda: sf.DataLoader(range(16), 4), shrink).fit(tmp_path, max_steps=1)

@@ -166,3 +166,42 @@ def test_a_batch_size_that_cannot_be_is_refused_and_the_run_goes_on():
     for options in ({"batch_size": None}, {"batch_sampler": [[0]]}):
         with pytest.raises(sf.Error, match="batch_size cannot be changed"):
             sf.DataLoader(range(3), **options).batch_size = 2
+
+
+def test_a_sampler_under_way_is_not_run_again_for_a_skip_or_a_ramp():
+    loader = sf.DataLoader(range(40), 2, sampler=iter(range(40)), num_workers=1, drop_last=True)
+    batches = loader.forever()
+    assert next(batches).tolist() == [0, 1]
+    loader.skip(3)
+    loader.batch_size = 14
+    assert next(loader.forever()).tolist() == [*range(8, 22)]
+    loader.batch_size = 9
+    assert [next(batches).tolist() for _ in range(2)] == [[*range(22, 31)], [*range(31, 40)]]
+
+
+def test_forever_within_a_loop_takes_a_step_of_that_loop():
+    loader = sf.DataLoader(range(6))
+    assert [(int(it), int(next(loader.forever()))) for it in loader] == [(0, 1), (2, 3), (4, 5)]
+
+
+def test_a_skip_reaches_into_an_epoch_whose_dataset_has_changed():
+    subset = torch.utils.data.Subset(native(), range(4))
+    batches = (loader := sf.DataLoader(subset)).forever()
+    next(batches)
+    subset.indices = range(10, 20)
+    loader.skip(8)
+    assert next(batches).x.tolist() == [15]
+
+
+def test_a_peek_leaves_a_mix_with_no_end_where_it_was():
+    (expected,) = epochs_of(make("endless"), 1)
+    batches = (loader := make("endless")).forever()
+    next(batches)
+    state = loader.state_dict()
+    assert [next(iter(loader)).x.tolist() for _ in range(2)] == expected[1:3]
+    assert loader.state_dict()["position"] == state["position"]
+    loader.skip(1)
+    assert next(batches).x.tolist() == expected[2]
+    next(iter(loader := make("endless", rank=0, world_size=2)))
+    with pytest.warns(UserWarning, match="may drift"):
+        next(iter(loader))

@@ -12,7 +12,6 @@ from seedfeed._orders.sampling import SamplerArguments, choose_seed, recognise, 
 from seedfeed._orders.shown import ShownSamplers, holds_view
 from seedfeed._orders.views import SequentialView, ShuffledView
 from seedfeed._scanning import end_scans
-from seedfeed.sources import find_source
 
 
 def assemble(
@@ -34,14 +33,6 @@ def assemble(
 
     sampling = recognise(run.samples, given)
     custom = sampling.custom
-    source, _ = find_source(dataset)
-    refuse_if(
-        custom is not None
-        and source is not None
-        and "names" in source._spec.get("mix", ())
-        and not holds_view(custom),
-        f"a {type(custom).__name__} would ignore the weights of the Mix; pass shuffle=True instead",
-    )
     in_doubt = custom is not None and sampling.world_size > 1 and shard_sampler is None
     if in_doubt and not shards_itself(custom) and not holds_view(custom):
         warnings.warn(

@@ -55,6 +55,7 @@ class Driver:
         self.shown = shown
         self.meter = Meter()
         self.batch_info: BatchInfo | None = None
+        self.lightning_counts_steps = False
         self._process, self._pool, self._lock = _process[0], EnginePool(backend), threading.RLock()
         self._tickets: weakref.WeakSet[Ticket] = weakref.WeakSet()
         self._passes: weakref.WeakValueDictionary[int, Pass] = weakref.WeakValueDictionary()
@@ -88,7 +89,10 @@ class Driver:
             try:
                 self.restore(arguments, training.state)
             except _core.Error:  # The data may well change between two epochs.
+                if self.run.order.endless:
+                    raise
                 self.run.adopt_seed(int(training.state["seed"]))
+        self.lightning_counts_steps = not self.run.order.endless
         finished = self.run.restored_place == (training.epoch + 1, 0)
         self.run.progress.set_epoch(training.epoch + finished)
         return not finished
@@ -148,28 +152,33 @@ class Driver:
         running = self._passes.get(self.run.progress.followed)
         return running if running is not None and running.pool is self.pool else None
 
+    def followed_record(self) -> Record | None:
+        """Returns the record of the pass in which the loader's place lies, even if it has ended."""
+        return self._records.get(self.run.progress.followed)
+
     def set_batch_size(self, arguments: Arguments, size: int) -> None:
         """Makes the running passes go on in steps of another size."""
         with self._lock:
             running = [it for it in list(self._passes.values()) if it.pool is self.pool]
-            before = {it: it.record for it in running}
-            orders = {order: order.with_batch_size(size) for order, _ in before.values()}
+            before = {it: it.record.order for it in running}
+            orders = {order: order.with_batch_size(size) for order in before.values()}
             try:
-                self._reroute(
-                    arguments, {it: it.record_in(orders[it.record.order]) for it in running}
-                )
+                self._reroute(arguments, {it: orders[order] for it, order in before.items()})
             except BaseException:
                 self._reroute(arguments, before)
                 raise
             self.run.order = orders.get(self.run.order, self.run.order)
 
-    def _reroute(self, arguments: Arguments, records: dict[Pass, Record]) -> None:
-        for running in records:  # An engine can serve another order only once all have left it.
+    def _reroute(self, arguments: Arguments, orders: dict[Pass, Order]) -> None:
+        for running in orders:  # An engine can serve another order only once all have left it.
             running.release()
-        for running, record in records.items():
-            self._records[running.id] = running.record = record
-            if record.steps is not None and running.id == self.run.progress.followed:
-                self.run.progress.set_length(record.steps.length)
+        for running, order in orders.items():
+            steps, cursor = running.record.steps, running.progress.cursor_of(running.id)
+            self._records[running.id] = running.record = Record(order, steps)
+            if steps is not None and cursor is not None:
+                steps.cut_anew(cursor, order.spec)
+                if running.id == self.run.progress.followed:
+                    self.run.progress.set_length(steps.length)
             self.continue_pass(arguments, running)
 
     def count_steps(self, arguments: Arguments) -> int:
@@ -240,6 +249,7 @@ class Driver:
         assert engine is not None
         # A daemon's rates replace the meter's, since they leave out the wait for the first batch.
         stats = {**self.meter.rates(), **engine.stats(), **self.meter.counts()}
+        stats.pop("sources", None)  # The daemon knows nothing of skips, or of batches read ahead.
         seed, epoch, position = self.run.progress.saved.cursor
         mix = self.run.order.report_mix((seed, _core.main_epoch(epoch), position))
         return {**stats, **mix, "steps": steps_in(arguments)}

@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 import warnings
+import weakref
 from types import FrameType
 from typing import Any
 
@@ -84,7 +85,7 @@ class LoaderIterator:
             raise StopIteration
         restored, beside_others = driver.run.restored_place, driver.is_running
         self._pass, warning = driver.begin_pass(self._loader, ticket, caller)
-        self._ticket = None
+        self._ticket, self._pass.iterator = None, weakref.ref(self)
         if training:
             self._pass.encloses = lightning.is_within_step
             # Lightning leaves an epoch early where an unbroken run would have left it too.

@@ -149,6 +149,8 @@ class DataLoader(_torch.DataLoader[T_co]):
         if backend.starts_at_once:
             driver.start(self)
         self._driver = driver  # From here on, __setattr__ refuses changes.
+        if reloaded is not None and reloaded._driver.run.order.endless and driver.run.order.endless:
+            driver.restore(self, reloaded.state_dict())  # It has no next epoch to start from.
         original = lightning.rebuilt_loader()
         if original is not None and original._driver.run.is_restored:
             driver.restore(self, original.state_dict())
@@ -189,6 +191,12 @@ class DataLoader(_torch.DataLoader[T_co]):
             )
         size = whole_number("batch_size", value, 1, 2**24)
         if size != batches.batch_size or size != self.batch_size:
+            if size < batches.batch_size and self._driver.lightning_counts_steps:
+                warnings.warn(
+                    "Lightning ends an epoch after as many steps as len(loader) first gave, so a "
+                    "smaller batch_size leaves samples out; start with the smallest",
+                    stacklevel=3,
+                )
             self._driver.set_batch_size(self, size)
             batches.batch_size = size
         return size
@@ -207,6 +215,9 @@ class DataLoader(_torch.DataLoader[T_co]):
         """Returns the number of steps in an epoch."""
         if "_driver" not in vars(self):
             return super().__len__()
+        # Lightning reads ahead in a loader that has no length, and would save a state that is late.
+        if self._driver.run.order.endless and lightning.is_caller(sys._getframe(1)):
+            return 2**48 // self._driver.run.order.position_of(1)
         return self._driver.count_steps(self)
 
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]

@@ -1,16 +1,15 @@
 """A pass: one iterator's walk over an epoch."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import Any
 
 from seedfeed import _core
 from seedfeed._loader.engine_pool import EnginePool, SharedEngine
 from seedfeed._loader.read_ahead import ReadAhead, Taken
 from seedfeed._loader.transfer import Transfer
 from seedfeed._orders.built_in import BuiltInOrder
-from seedfeed._orders.custom import CustomOrder
-from seedfeed._orders.order import Order
 from seedfeed._orders.run import Record
 
 
@@ -28,6 +27,7 @@ class Pass:
         self._held: tuple[EnginePool, SharedEngine, _core.Prefetcher] | None = None
         self._pid = 0
         self.group = 0
+        self.iterator: Callable[[], Iterator[Any] | None] = lambda: None  # A weak reference.
         # This says whether a frame runs within the loop that takes this pass's batches.
         self.encloses: Callable[[FrameType], bool] = lambda frame: False
         self.take: Callable[[_core.Progress], Taken | None] = lambda progress: None
@@ -64,13 +64,6 @@ class Pass:
         cursor, (order, steps) = self.progress.cursor_of(self.id), self.record
         listed = order if isinstance(order, BuiltInOrder) else steps
         return cursor is None or listed is None or listed.ends_at(cursor[2])
-
-    def record_in(self, order: Order) -> Record:
-        """Returns the record with which the pass can go on in the same order, cut otherwise."""
-        cursor, steps = self.progress.cursor_of(self.id), self.record.steps
-        if cursor is None or steps is None or not isinstance(order, CustomOrder):
-            return Record(order, steps)
-        return Record(order, order.steps(cursor, steps.notes(cursor[2])))
 
     def move_to(self, position: int) -> None:
         """Makes the pass go on from a later step."""

@@ -32,6 +32,10 @@ def _calling(module: str, function: str) -> FrameType | None:
     return next((frame for frame in frames if _module(frame).endswith(module)), None)
 
 
+def is_caller(caller: FrameType) -> bool:
+    return bool(_module(caller))
+
+
 def _is_combining(caller: FrameType) -> bool:
     return caller.f_code.co_name == "__next__" and _module(caller).endswith(".combined_loader")
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from seedfeed import _core
-from seedfeed._errors import length_of, whole_number
+from seedfeed._errors import ArgumentError, length_of, whole_number
 from seedfeed._orders import lightning, sampler_notes, state
 from seedfeed._orders.built_in import BuiltInOrder
 from seedfeed._orders.custom import CustomOrder
@@ -15,8 +15,15 @@ from seedfeed._orders.order import Batching, Cursor, DatasetIdentity, Order, Ord
 from seedfeed._orders.own_state import decode, stateful_part
 from seedfeed._orders.sampler_notes import Notes
 from seedfeed._orders.sampler_steps import SamplerSteps
-from seedfeed._orders.sampling import SamplerArguments, Sampling, choose_seed, recognise
+from seedfeed._orders.sampling import (
+    SamplerArguments,
+    Sampling,
+    choose_seed,
+    distributed_ranks,
+    recognise,
+)
 from seedfeed._orders.seed_check import SeedCheck
+from seedfeed._orders.shown import holds_view
 
 ALONE = 0, False, False, False  # This is the origin of an iterator that has no other beside it.
 
@@ -95,6 +102,12 @@ class Run:
         spec = OrderSpec(sampling, batching, self._identify(), self._job)
         if previous is not None and spec.same_as(previous.spec):
             return previous
+        named = "names" in (spec.dataset.source or {}).get("mix", ())
+        if named and sampling.custom is not None and not holds_view(sampling.custom):
+            raise ArgumentError(
+                f"a {type(sampling.custom).__name__} would ignore the weights of the Mix; pass "
+                "shuffle=True instead"
+            )
         if sampling.follows_epochs is not None:
             EpochRelay.of(sampling.follows_epochs).listeners.add(self)
         return BuiltInOrder(spec) if sampling.custom is None else CustomOrder(spec, self._dataset)
@@ -151,6 +164,14 @@ class Run:
         self._restored, self.has_chosen = None, False
         if record.steps is not None:
             self.progress.set_length(record.steps.length)
+        given = self._given
+        unshared = given.world_size is None and given.shard_sampler is None
+        if unshared and "buckets" in record.order.spec.sampling.spec and distributed_ranks()[1] > 1:
+            warnings.warn(
+                "every rank gets the same batches of these Buckets; pass shard_sampler=True to have "
+                "them dealt to the ranks, or else rank and world_size",
+                stacklevel=2,
+            )
         self._look_at_seeds()
 
     def note_epoch_run(self, epoch: int) -> None:

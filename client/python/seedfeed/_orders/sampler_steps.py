@@ -31,7 +31,7 @@ _MARKS_KEPT = 256
 class _Mark(NamedTuple):
     position: int
     tally: Tally
-    items: list[Any]  # The step that ends at this position, if the sampler has a state of its own.
+    items: list[Any]  # Those of the step that ends at this position.
 
 
 class SamplerSteps:
@@ -60,6 +60,9 @@ class SamplerSteps:
         self._items = self._seeded(length_of, sampling.custom)
         self._final_state: Any = None
         self._marks: deque[_Mark] = deque()
+        self._replay: Replay | None = None
+        self._uncut: deque[Any] = deque()  # The sampler has yielded these, and no step has them.
+        self._sampler_ended = False
         self.own_start = (notes or {}).get("start")
         self._listed_from = start  # The cursor of the latest call to list_from.
         self._drawn: list[_core.Step] = []  # The steps that have been drawn, from that cursor on.
@@ -98,8 +101,25 @@ class SamplerSteps:
             raise self._error
         return self._drawn
 
+    def cut_anew(self, cursor: Cursor, spec: OrderSpec) -> None:
+        """Takes back the steps from `cursor` on, and cuts their items again as `spec` says.
+
+        The sampler is not run again, since it might yield other items.
+        """
+        self._spec, self._stride = spec, spec.stride
+        if not self._has_run:
+            return
+        self._drawn, self._listed_from, self._exhausted = [], cursor, False
+        if self._remaining is None or all(it.position != cursor[2] for it in self._marks):
+            self._remaining, self._error = None, None
+            return
+        while self._marks[-1].position > cursor[2]:
+            self._uncut.extendleft(reversed(self._marks.pop().items))
+        self._remaining = self._cut(self._marks[-1].tally)
+
     def skip(self, cursor: Cursor, count: int) -> tuple[int, int]:
         """Passes up to `count` steps. Returns the position, and the steps that are left to pass."""
+        self.cut_anew(cursor, self._spec)
         while count and (steps := self.list_from(cursor, min(count, _MARKS_KEPT), True)[:count]):
             cursor, count = (*cursor[:2], steps[-1].after), count - len(steps)
         return cursor[2], count
@@ -162,9 +182,10 @@ class SamplerSteps:
         if self._own is not None and (self._remaining or self._exhausted):
             notes["latest"] = self._final_state or sampler_notes.state_of(self._own)
             pending = [item for it in marks if it.position > position for item in it.items]
+            pending += self._uncut
             with suppress(NotPlain):
                 if notes["latest"] is not None:
-                    notes |= {"pending": encode(pending), "exhausted": self._exhausted}
+                    notes |= {"pending": encode(pending), "exhausted": self._sampler_ended}
         return notes
 
     def _seeded(self, action: Callable[..., _T], *arguments: Any) -> _T:
@@ -211,20 +232,34 @@ class SamplerSteps:
             self._marks.popleft()
 
     def _run_sampler(self, position: int, notes: Notes | None) -> Iterator[_core.Step]:
-        sampling, (size, drop_last), dataset, _ = self._spec
-        if self._has_run and inspect.isgenerator(sampling.custom):
+        if self._has_run and inspect.isgenerator(self._spec.sampling.custom):
             raise _core.Error("the sampler was interrupted, and a generator cannot be run again")
         self._has_run = True
-        replay = Replay(self._spec, position, notes)
-        self.own_start, tally = replay.start, replay.tally
+        self._replay = replay = Replay(self._spec, position, notes)
+        self.own_start, self._uncut, self._sampler_ended = replay.start, deque(), False
         self._marks = deque(it for it in self._marks if it.position <= position)
-        if not self._marks:
-            self._marks.append(_Mark(position, tally, []))
+        if not self._marks or self._marks[-1].position < position:
+            self._marks.append(_Mark(position, replay.tally, []))
+        yield from self._cut(replay.tally)
+
+    def _next_items(self, replay: Replay) -> list[Any]:
+        items = [self._uncut.popleft() for _ in range(min(len(self._uncut), self._stride))]
+        if not self._sampler_ended:
+            items += islice(replay.items, self._stride - len(items))
+            self._sampler_ended = len(items) < self._stride
+        return items
+
+    def _cut(self, tally: Tally) -> Iterator[_core.Step]:
+        """Yields the steps that follow the last mark."""
+        sampling, (size, drop_last), dataset, _ = self._spec
+        replay, position = self._replay, self._marks[-1].position
+        assert replay is not None
         start = *self._start[:2], position
         ranks = sampling.rank, sampling.world_size, sampling.deal, sampling.in_blocks
         plan = _core.CustomPlan(start, tally.indices, size, *ranks)
-        while items := list(islice(replay.items, self._stride)):
+        while items := self._next_items(replay):
             if drop_last and len(items) < self._stride:
+                self._uncut.extend(items)
                 return
             keys, numbers = replay.flatten(items)
             step, rows = plan.next(numbers, [] if size else list(map(len, items)))
@@ -236,5 +271,5 @@ class SamplerSteps:
                     f"not the number of any of this native source's {dataset.samples} samples"
                 )
             tally = tally.add(keys, numbers)
-            self._marks.append(_Mark(step.after, tally, [] if self._own is None else items))
+            self._marks.append(_Mark(step.after, tally, items))
             yield step

@@ -59,7 +59,10 @@ class View:
         if self._given is not None:
             setattr(self._given, name, value)
         elif name in ("replacement", "_num_samples", "num_samples", "generator", "data_source"):
-            raise ArgumentError(f"{name} cannot be set here; pass a RandomSampler as sampler")
+            raise ArgumentError(
+                f"{name} cannot be set here; pass a RandomSampler as sampler, or under Accelerate "
+                "use seedfeed.integrations.accelerate.prepare"
+            )
         else:
             vars(self)[name] = value
 

@@ -15,7 +15,7 @@ import torch
 import reference_text
 import seedfeed as sf
 from corpora import corpus, tokenizer, write_lines, write_pair
-from support import REPOSITORY, cli, descendants, run, torchrun
+from support import REPOSITORY, cli, descendants, run, script, torchrun
 
 EXAMPLE = REPOSITORY / "client" / "examples" / "python" / "language_model.py"
 
@@ -93,7 +93,7 @@ def test_a_model_has_the_same_loss_on_a_packed_batch_as_on_its_documents(tmp_pat
 
 @pytest.mark.parametrize("mixed", [False, True])
 def test_the_trainer_trains_from_packed_rows_and_resumes(tmp_path, mixed):
-    from transformers import Trainer, TrainingArguments
+    from transformers import DataCollatorWithFlattening, Trainer, TrainingArguments
 
     from seedfeed.integrations.transformers import TrainerMixin
 
@@ -111,9 +111,16 @@ def test_the_trainer_trains_from_packed_rows_and_resumes(tmp_path, mixed):
 
     def train(dataset, checkpoint=None):
         arguments = TrainingArguments(
-            tmp_path / "out", max_steps=14, per_device_train_batch_size=2, gradient_accumulation_steps=2,
-            save_steps=5, learning_rate=0.01, use_cpu=True, report_to=[], disable_tqdm=True,
-        )  # fmt: skip
+            tmp_path / "out",
+            max_steps=14,
+            per_device_train_batch_size=2,
+            gradient_accumulation_steps=2,
+            save_steps=5,
+            learning_rate=0.01,
+            use_cpu=True,
+            report_to=[],
+            disable_tqdm=True,
+        )
         trainer = Ours(small_model(), arguments, train_dataset=dataset, eval_dataset=rows)
         before = trainer.evaluate()["eval_loss"]
         trainer.train(checkpoint)
@@ -131,7 +138,15 @@ def test_the_trainer_trains_from_packed_rows_and_resumes(tmp_path, mixed):
     assert torch.equal(train(dataset, str(tmp_path / "out" / "checkpoint-5")), weights)
     assert seen == unbroken[10:]
     assert (len(seen[0][0]), seen[0][2]) == (1, False)
-    with pytest.raises(sf.Error, match="needs Packed.style='transformers'., not 'plain'"):
+    trainer = Ours(
+        small_model(),
+        TrainingArguments(tmp_path, use_cpu=True),
+        DataCollatorWithFlattening(),
+        dataset,
+    )
+    with pytest.raises(sf.Error, match="DataCollatorWithFlattening would overwrite them"):
+        trainer.get_train_dataloader()
+    with pytest.raises(sf.Error, match=r"needs Packed.style='transformers'., not 'plain'"):
         train(sf.Packed(documents, 32))
 
 
@@ -160,8 +175,8 @@ def test_the_example_is_killed_and_resumed_on_another_plan_and_world_size(tmp_pa
     with subprocess.Popen(command(2, "broken"), stdout=subprocess.PIPE, text=True) as process:
         try:
             while "step 12 " not in first:
-                assert (line := process.stdout.readline())
-                first += line
+                first += (line := process.stdout.readline())
+                assert line
         finally:
             for pid in [process.pid, *descendants(process.pid)]:
                 with suppress(ProcessLookupError):
@@ -182,6 +197,39 @@ def test_the_example_is_killed_and_resumed_on_another_plan_and_world_size(tmp_pa
     resumed, whole = ([*map(float, re.findall(r"step \d+ (\S+)", it))] for it in (second, unbroken))
     assert resumed == pytest.approx(whole[step:], abs=0.01)
     assert whole[step - 1] < whole[0] - 0.5
+
+
+RANKS = """
+    import sys, warnings, accelerate, seedfeed as sf
+    from seedfeed.integrations.accelerate import prepare
+
+    accelerator, documents = accelerate.Accelerator(cpu=True), sf.Documents(sys.argv[1])
+    rows, buckets = sf.Packed(documents, 8, style="transformers"), sf.Buckets(documents.lengths, 8)
+    for name, loader in {
+        "odd": prepare(accelerator, sf.DataLoader(rows, 2, num_workers=1)),
+        "even": prepare(accelerator, sf.DataLoader(rows[1:], 2, num_workers=1)),
+        "unshared": sf.DataLoader(range(7), batch_sampler=buckets),
+        "shared": sf.DataLoader(range(7), batch_sampler=buckets, shard_sampler=True),
+        "prepared": prepare(accelerator, sf.DataLoader(range(7), batch_sampler=buckets)),
+    }.items():
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            steps = len([*loader])
+        if accelerator.is_main_process:
+            print(name, steps, *(" ".join(str(it.message).split()[:4]) for it in said))
+    accelerator.end_training()
+"""
+
+
+def test_rows_that_two_ranks_would_repeat_draw_a_warning(tmp_path):
+    index = write_pair(tmp_path / "a", [[1] * 8] * 7)
+    assert run(torchrun(2, script(tmp_path, RANKS)[1], index)).stdout.splitlines()[-5:] == [
+        "odd 2 the epoch's last step",
+        "even 2",
+        "unshared 7 every rank gets the",
+        "shared 4",
+        "prepared 4",
+    ]
 
 
 def job_of(folder, source, size=2):
@@ -242,7 +290,8 @@ def test_check_finds_tokens_outside_the_vocabulary_and_an_index_that_disagrees(t
     done = cli("check", job, "--vocabulary", 1799)
     assert done.returncode == 1
     assert done.stdout.splitlines() == [
-        f"sample 599 (document 599 of {tmp_path}/web.bin): token 1 is 1799, which is outside the vocabulary of 1799",
+        f"sample 599 (document 599 of {tmp_path}/web.bin): token 1 is 1799, "
+        "which is outside the vocabulary of 1799",
         "pad is 1799, which is outside the vocabulary of 1799",
         "1 of 603 samples are bad",
     ]

@@ -69,7 +69,7 @@ def print_rows(loader: sf.DataLoader[Any], batch: dict[str, Tensor]) -> None:
 def accumulate(
     model: nn.parallel.DistributedDataParallel, batches: list[dict[str, Tensor]]
 ) -> float:
-    """Adds up the gradients of the mean loss over all the tokens of a step, and returns that loss."""
+    """Adds up the gradients of the mean loss over a step's tokens, and returns that loss."""
     count = torch.stack([batch["loss_mask"].sum() for batch in batches]).sum()
     dist.all_reduce(count)
     total = torch.zeros(())

@@ -43,6 +43,12 @@ class _Iterator:
         self.end_of_dataloader = self._batches._gave_last_batch()
         if self.end_of_dataloader:
             self.remainder = self._count_real_rows()
+            if isinstance(batch, dict) and "cu_seq_lens_q" in batch and self._last_step_is_padded():
+                warnings.warn(
+                    "the epoch's last step is padded with a repeated row, which gather_for_metrics "
+                    "cannot cut from a flattened batch; use batch_info.valid, or drop_last=True",
+                    stacklevel=2,
+                )
         return batch
 
     def __del__(self) -> None:
@@ -55,6 +61,9 @@ class _Iterator:
             return 0
         rows = torch.tensor(int(info.valid.sum()) + info._rows.replaced, device=accelerator.device)
         return int(accelerator.reduce(rows, "sum"))
+
+    def _last_step_is_padded(self) -> bool:
+        return self.remainder % self._loader._accelerator.num_processes != 0
 
     def _leave(self) -> None:
         if self._active:

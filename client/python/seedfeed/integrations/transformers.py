@@ -33,11 +33,21 @@ def _is_packed(dataset: Any) -> bool:
     return bool(styles)
 
 
-def _is_default(collator: Any) -> bool:
-    """Returns whether this is one of the collators that a Trainer takes if it is given none."""
-    from transformers import DataCollatorWithPadding, default_data_collator
+def _may_replace(collator: Any) -> bool:
+    """Returns whether this is a Trainer's default collator. Raises for the library's others."""
+    from transformers import DataCollatorWithPadding, DefaultDataCollator, default_data_collator
 
-    return collator is default_data_collator or type(collator) is DataCollatorWithPadding
+    if collator is default_data_collator or type(collator) in (
+        DataCollatorWithPadding,
+        DefaultDataCollator,
+    ):
+        return True
+    if type(collator).__module__.startswith(("transformers.", "trl.")):
+        raise ArgumentError(
+            f"packed rows have their labels and positions already, and {type(collator).__name__} "
+            "would overwrite them; leave data_collator out"
+        )
+    return False
 
 
 class TrainerMixin(_Trainer):  # type: ignore[misc]
@@ -66,7 +76,7 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         args, collator = self.args, self.data_collator
         if isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ())):
             dataset = self._remove_unused_columns(dataset, description=description)
-        elif _is_default(collator) and _is_packed(dataset):
+        elif _is_packed(dataset) and _may_replace(collator):
             collator = None  # The native workers make the whole batch.
         else:
             collator = self._get_collator_with_removed_columns(collator, description=description)

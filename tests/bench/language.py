@@ -1,4 +1,4 @@
-"""The corpora of the language-model works, and their figures that are not a rate beside a peer's."""
+"""The corpora of the language-model works, and those of their figures that have no peer."""
 
 import os
 import statistics
@@ -117,8 +117,10 @@ def large_corpus(photos, scratch):
         table = sum(it.stat().st_size for it in caches[0].iterdir()) / count
         others = max(run[1] for runs in rounds for run in runs) / count
         yield f"{method}: first time {first:.2f} s, {_under(first, 10)}"
-        yield f"{method}: then {later:.3f} s, at a resume {resumed:.3f} s, {_under(max(later, resumed), 1)}"
-        yield f"{method}: {table:.2f} bytes a document in the table, {others:.2f} besides, {_under(table + others, 16)}"
+        verdict = _under(max(later, resumed), 1)
+        yield f"{method}: then {later:.3f} s, at a resume {resumed:.3f} s, {verdict}"
+        verdict = _under(table + others, 16)
+        yield f"{method}: {table:.2f} bytes a document in the table, {others:.2f} more, {verdict}"
 
 
 FIGURES = {it.__name__: it for it in (padding, large_corpus)}

@@ -13,13 +13,29 @@ import numpy as np
 import seedfeed as sf
 
 CODES = {"uint8": 1, "int16": 3, "int32": 4, "int64": 5, "uint16": 8}
-WORDS = "the a seed feed loader of row token café 種 and packs resumes 🌱 exact".split()
+WORDS = [
+    "the",
+    "a",
+    "seed",
+    "feed",
+    "loader",
+    "of",
+    "row",
+    "token",
+    "café",
+    "種",
+    "and",
+    "packs",
+    "resumes",
+    "🌱",
+    "exact",
+]
 
 
 def megatron(name):
     """Imports a module of megatron.core.datasets.
 
-    The package's own __init__ is passed over, since that imports kernels that need a GPU's libraries.
+    The package's own __init__ is passed over, since it imports kernels that need Triton.
     """
     if "megatron.core" not in sys.modules:
         sys.modules["megatron.core"] = module_from_spec(find_spec("megatron.core"))
@@ -88,7 +104,7 @@ def tokenizer():
 
 
 def write_those_of_the_manual(folder):
-    """A folder that has the name of GPT-2's tokenizer stands in for it, so the Hub is not needed."""
+    """A folder that has the name of GPT-2's tokenizer stands in for the Hub's."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

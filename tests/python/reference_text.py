@@ -1,4 +1,4 @@
-"""The parts of docs/stream.md on documents, named mixes and buckets. It uses nothing of Seedfeed's."""
+"""docs/stream.md on documents, named mixes and buckets. It uses nothing of Seedfeed's."""
 
 import math
 

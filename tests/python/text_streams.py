@@ -65,7 +65,7 @@ def digest_of_rest(loader):
 
 
 def record(name):
-    """Records a state after three steps, the digest of what follows, and the job with its digest."""
+    """Records a state after three steps, the digest of what follows, and the job and its digest."""
     loader = loader_of(name)
     loader.skip(3)
     job = FOLDER / f"{name}.json"

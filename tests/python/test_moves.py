@@ -205,3 +205,11 @@ def test_a_peek_leaves_a_mix_with_no_end_where_it_was():
     next(iter(loader := make("endless", rank=0, world_size=2)))
     with pytest.warns(UserWarning, match="may drift"):
         next(iter(loader))
+
+
+def test_a_ramp_between_two_iterators_holds_for_a_skip_and_for_get_batch():
+    next(iter(loader := sf.DataLoader(range(10), 5)))
+    loader.batch_size = 2
+    assert loader.get_batch(0, 1).tolist() == [2, 3]
+    loader.skip(4)
+    assert next(loader.forever()).tolist() == [2, 3]

@@ -168,6 +168,10 @@ class Driver:
                 self._reroute(arguments, before)
                 raise
             self.run.order = orders.get(self.run.order, self.run.order)
+            # A pass that has ended still says how the rest of its epoch is cut.
+            if (record := self.followed_record()) and self.followed_pass() is None:
+                resized = record._replace(order=record.order.with_batch_size(size))
+                self._records[self.run.progress.followed] = resized
 
     def _reroute(self, arguments: Arguments, orders: dict[Pass, Order]) -> None:
         for running in orders:  # An engine can serve another order only once all have left it.

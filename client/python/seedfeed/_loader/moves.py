@@ -107,4 +107,5 @@ class Forever:
         if running is not None and (iterator := running.iterator()) is not None:
             return iterator
         _keep_place(self._driver, self._loader)
-        return iter(self._loader)
+        fresh: Iterator[Any] = iter(self._loader)
+        return fresh

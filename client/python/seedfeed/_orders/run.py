@@ -168,8 +168,8 @@ class Run:
         unshared = given.world_size is None and given.shard_sampler is None
         if unshared and "buckets" in record.order.spec.sampling.spec and distributed_ranks()[1] > 1:
             warnings.warn(
-                "every rank gets the same batches of these Buckets; pass shard_sampler=True to have "
-                "them dealt to the ranks, or else rank and world_size",
+                "every rank gets the same batches of these Buckets; pass shard_sampler=True to "
+                "have them dealt to the ranks, or else rank and world_size",
                 stacklevel=2,
             )
         self._look_at_seeds()

@@ -63,7 +63,7 @@ class _Iterator:
         return int(accelerator.reduce(rows, "sum"))
 
     def _last_step_is_padded(self) -> bool:
-        return self.remainder % self._loader._accelerator.num_processes != 0
+        return bool(self.remainder % self._loader._accelerator.num_processes)
 
     def _leave(self) -> None:
         if self._active:

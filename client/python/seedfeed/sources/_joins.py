@@ -94,8 +94,9 @@ class Mix(_Join):
     def _sample(self, item: int) -> Any:
         if "names" in self._spec["mix"]:
             warnings.warn(
-                "reading a Mix by index ignores its weights; they apply only if seedfeed.DataLoader "
-                "is given the Mix itself, as it is under a Trainer that has TrainerMixin",
+                "reading a Mix by index ignores its weights; they apply only if "
+                "seedfeed.DataLoader is given the Mix itself, as it is under a Trainer that has "
+                "TrainerMixin",
                 stacklevel=3,
             )
         # A source's transform may have been assigned since the last sample.

@@ -42,8 +42,8 @@ class NativeSubset(Source):
                 was == now if type(was) is type(now) in (list, range) else np.array_equal(was, now)
             ):
                 raise _core.Error(
-                    f"the indices of the source {self._name!r} have changed since its Mix was made; "
-                    "make a new Mix"
+                    f"the indices of the source {self._name!r} have changed since its Mix was "
+                    "made; make a new Mix"
                 )
         spec = self._source._current_spec(with_values)
         return {**spec, "subset": self._items.tolist()} if with_values else spec

@@ -159,7 +159,8 @@ def test_a_cpp_project_builds_on_the_installed_library_learns_and_resumes(tmp_pa
     for i in range(60):  # Each class is brightest in a channel of its own.
         pixels = noise(20, 20, i) // 2 + np.eye(3, dtype=np.uint8)[i % 3] * 40
         save(pixels, tmp_path / "photos" / str(i % 3) / f"{i}.png")
-    (job,) = re.findall("```json\n(.*?)```", (REPOSITORY / "docs" / "cpp.md").read_text(), re.S)
+    jobs = re.findall("```json\n(.*?)```", (REPOSITORY / "docs" / "cpp.md").read_text(), re.S)
+    (job,) = (it for it in jobs if "image_folder" in it)
     (tmp_path / "job.json").write_text(job.replace("224", "8"))
     options = {"env": {"PATH": str(prefix / "bin")}, "cwd": tmp_path}
     trainer = [tmp_path / "trainer", "job.json", "150"]

@@ -69,6 +69,7 @@ def test_the_daemon_tells_systemd_when_clients_may_connect(socket, source):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_job_that_loses_a_node_consumes_the_samples_of_an_unbroken_one(photos, socket, tmp_path):
     """Starts two nodes of two ranks, kills one, and resumes the other under the Slurm script."""
     command = [EXAMPLES / "python" / "with_torchrun.py", photos, tmp_path / "checkpoint"]

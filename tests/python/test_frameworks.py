@@ -47,6 +47,7 @@ TIMM = """
 """
 
 
+@pytest.mark.slow
 def test_patch_torch_runs_timms_loaders_unchanged(tmp_path, photos):
     for one_worker, three in json.loads(run([*script(tmp_path, TIMM), photos]).stdout):
         assert one_worker == three

@@ -18,6 +18,7 @@ from support import REPOSITORY, pull, run, script, torchrun
 EXAMPLES = REPOSITORY / "client" / "examples" / "python"
 
 
+@pytest.mark.slow
 def test_accelerate_keeps_the_loader_and_resumes_it(tmp_path):
     def train(*arguments):
         command = torchrun(2, EXAMPLES / "with_accelerate.py", *arguments)
@@ -29,6 +30,7 @@ def test_accelerate_keeps_the_loader_and_resumes_it(tmp_path):
     assert train(tmp_path / "saved").splitlines()[-1] == whole.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_the_hugging_face_trainer_keeps_the_loader_and_resumes_it(tmp_path):
     def train(*arguments):
         command = [sys.executable, EXAMPLES / "with_hf_trainer.py", tmp_path, *arguments]
@@ -212,5 +214,6 @@ ACCELERATE = """
 """
 
 
+@pytest.mark.slow
 def test_accumulate_and_gather_for_metrics_are_right_on_the_last_batch(tmp_path):
     run(torchrun(3, script(tmp_path, ACCELERATE)[1]))

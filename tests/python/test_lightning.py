@@ -61,6 +61,7 @@ LIGHTNING = """
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.slow
 def test_lightning_shards_the_loader_and_resumes_it(tmp_path, ranks):
     command = script(tmp_path, LIGHTNING)
     run(torchrun(2, command[1], 2) if ranks == 2 else [*command, "1"], cwd=tmp_path)
@@ -209,6 +210,7 @@ FABRIC = """
 """
 
 
+@pytest.mark.slow
 def test_fabric_on_two_ranks_keeps_a_restored_state_and_follows_its_seed(tmp_path):
     run(torchrun(2, script(tmp_path, FABRIC)[1]), cwd=tmp_path)
 

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from support import FIXTURES, REPOSITORY, noise, run, save
 
@@ -14,6 +15,7 @@ def example(name, *arguments):
     return [line.split() for line in run(command).stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_regression_learns_and_predicts_for_the_right_rows(tmp_path):
     colours = np.random.default_rng(0).random((72, 3))
     for row, colour in enumerate(colours):
@@ -29,6 +31,7 @@ def test_regression_learns_and_predicts_for_the_right_rows(tmp_path):
     assert np.abs(submission[["a", "b"]].to_numpy() - colours[60:, ::2]).mean() < 0.06
 
 
+@pytest.mark.slow
 def test_a_detection_model_takes_steps_on_coco():
     files = FIXTURES / "samples" / "files"
     lines = example("detection.py", files, files / "coco.json", "--steps=3", "--batch-size=3")
@@ -36,6 +39,7 @@ def test_a_detection_model_takes_steps_on_coco():
     assert all(0 < float(line[1]) < math.inf and int(line[3]) > 0 for line in lines)
 
 
+@pytest.mark.slow
 def test_simclr_learns_alike_with_any_workers(tmp_path):
     for number in range(32):
         stripes = np.sin(

@@ -93,6 +93,11 @@ add_executable(seedfeed ${cli_sources})
 target_link_libraries(seedfeed PRIVATE seedfeed_server_coordinator seedfeed_server_worker
   seedfeed_client_cpp PkgConfig::prometheus)
 seedfeed_expose(seedfeed server/cli)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  # These two are slow to optimise once they are instrumented, and tests spend little time in them.
+  target_compile_options(seedfeed PRIVATE -O0)
+  target_compile_options(seedfeed_proto PRIVATE -O0)
+endif()
 
 if(SEEDFEED_PYTHON)
   include(cmake/Python.cmake)

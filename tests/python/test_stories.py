@@ -199,6 +199,7 @@ def test_under_torchrun_ranks_that_disagree_on_the_seed_are_told(tmp_path):
         assert "rank 1 has seed 1" in message
 
 
+@pytest.mark.slow
 def test_a_cnn_ends_with_the_same_weights_whatever_the_workers_and_stops(tmp_path):
     def train(*flags):
         example = REPOSITORY / "client/examples/python/fashion_mnist.py"

@@ -4,6 +4,7 @@
 #include "common/base/hash.h"
 #include "common/base/job.h"
 #include "common/ipc/substitute_segment.h"
+#include "common/stream/mix_catalog.h"
 
 namespace seedfeed {
 namespace {
@@ -15,19 +16,16 @@ proto::Open Describe(const proto::Job& job, uint64_t samples, uint32_t bucket_ro
   if (job.has_source()) ClearValues(*open.mutable_job()->mutable_source());
   open.set_reads_ragged(true);
   if (IsDealtByClient(job)) open.mutable_job()->clear_sampler();
-  // This is a guess. A larger batch reopens the job.
+  // Buckets vary in size, so this is a guess. A batch with more rows makes the client reopen.
   if (job.sampler().has_buckets()) open.mutable_job()->set_batch_size(bucket_rows);
   open.set_samples(samples);
   return open;
 }
 
 void AttachSubset(const proto::Job& job, OpenRequest& request) {
-  const uint64_t samples = request.open.catalog().samples();
-  for (const uint64_t item : job.subset()) {
-    if (item >= samples)
-      Fail("the subset has index {}, but the source has {} samples", item, samples);
-  }
-  const auto items = std::as_bytes(std::span(job.subset().data(), job.subset().size()));
+  const std::span<const uint64_t> subset(job.subset().data(), job.subset().size());
+  CheckSubset(subset, request.open.catalog().samples());
+  const auto items = std::as_bytes(subset);
   request.open.set_subset_hash(Hash().Bytes(items.data(), items.size()).value());
   request.fds.push_back(MakeConstantSegment("seedfeed-subset", std::span(&items, 1)));
 }

@@ -131,11 +131,15 @@ proto::Catalog SliceCatalog(const proto::Slice& slice, proto::Catalog whole) {
   return whole;
 }
 
-proto::Catalog SubsetCatalog(std::span<const uint64_t> subset, proto::Catalog whole) {
+void CheckSubset(std::span<const uint64_t> subset, uint64_t samples) {
   for (const uint64_t item : subset) {
-    if (item < whole.samples()) continue;
-    Fail("the subset has index {}, but the source has {} samples", item, whole.samples());
+    if (item < samples) continue;
+    Fail("the subset has index {}, but the source has {} samples", item, samples);
   }
+}
+
+proto::Catalog SubsetCatalog(std::span<const uint64_t> subset, proto::Catalog whole) {
+  CheckSubset(subset, whole.samples());
   whole.set_samples_before_subset(whole.samples());
   whole.set_samples(subset.size());
   Hash hash;

@@ -21,7 +21,8 @@ proto::Catalog JoinCatalogs(const proto::Source& spec, std::vector<proto::Catalo
 // Throws if the slice is empty or reaches outside a source of `samples`.
 void CheckSlice(const proto::Slice& slice, uint64_t samples);
 proto::Catalog SliceCatalog(const proto::Slice& slice, proto::Catalog whole);
-// Throws if the subset names a sample that is not there.
+// These two throw if the subset names a sample that is not there.
+void CheckSubset(std::span<const uint64_t> subset, uint64_t samples);
 proto::Catalog SubsetCatalog(std::span<const uint64_t> subset, proto::Catalog whole);
 
 // Adds a phrase to the settings in a catalog's summary.

@@ -1,6 +1,7 @@
 // The source Coco: a folder of images, and a COCO file with their boxes and outlines.
 #include "server/formats/coco.h"
 
+#include "common/base/bytes.h"
 #include "common/base/fail.h"
 #include "server/formats/outline.h"
 #include "server/sources/image_files.h"
@@ -13,8 +14,7 @@ using StatedSizes = Table<Size>;  // A row's text is the image's id.
 
 template <typename T>
 void AppendBytes(const T& values, NewColumn& column) {
-  column.own_data.append(reinterpret_cast<const char*>(values.data()),
-                         std::span(values).size_bytes());
+  column.own_data += BytesOfAll(values);
 }
 
 CocoFile ReadCocoFile(const proto::Coco& spec, Scanner& scanner) {

@@ -5,7 +5,7 @@
 #include "common/base/fail.h"
 #include "common/base/job.h"
 #include "common/base/search.h"
-#include "server/formats/npy.h"
+#include "server/sources/token_files.h"
 
 namespace seedfeed {
 
@@ -85,11 +85,10 @@ Corpus::Extent Corpus::Reader::Find(uint64_t document) {
 
 void Corpus::Reader::ReadTokens(const Extent& extent, Arena& arena, int64_t* out) {
   const CorpusTables::File& file = corpus_.files_[extent.file];
-  const uint64_t each = SizeOf(file.dtype);
-  const auto read = files_.Open(corpus_.files_.Text(extent.file), file.version)
-                        .Read(file.offset + extent.first * each, extent.count * each, arena);
-  auto* tokens = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(read.data()));
-  if (file.big_endian != 0) SwapBytes(tokens, read.size(), file.dtype);
+  const InputFile& input = files_.Open(corpus_.files_.Text(extent.file), file.version);
+  const uint64_t offset = file.offset + extent.first * SizeOf(file.dtype);
+  const std::byte* tokens =
+      ReadTokenRun(input, offset, extent.count, file.dtype, file.big_endian != 0, arena);
   WidenIntegers(tokens, file.dtype, extent.count, out);
 }
 

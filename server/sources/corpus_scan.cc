@@ -219,9 +219,8 @@ class CorpusScan {
     Arena arena;
     for (uint64_t first = 0; first < total; first += kTokensAtOnce, arena.Reset()) {
       tokens.resize(std::min(kTokensAtOnce, total - first));
-      const auto read = file.Read(header.offset + first * each, tokens.size() * each, arena);
-      auto* bytes = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(read.data()));
-      if (header.big_endian) SwapBytes(bytes, read.size(), header.dtype);
+      const std::byte* bytes = ReadTokenRun(file, header.offset + first * each, tokens.size(),
+                                            header.dtype, header.big_endian, arena);
       WidenIntegers(bytes, header.dtype, tokens.size(), tokens.data());
       const size_t before = lengths.size();
       for (auto it = tokens.begin();

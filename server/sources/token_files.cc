@@ -76,4 +76,12 @@ NpyHeader ExamineTokens(const std::string& path, const InputFile& file,
   return header;
 }
 
+const std::byte* ReadTokenRun(const InputFile& file, uint64_t offset, uint64_t count, DType dtype,
+                              bool big_endian, Arena& arena) {
+  const auto read = file.Read(offset, count * SizeOf(dtype), arena);
+  auto* tokens = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(read.data()));
+  if (big_endian) SwapBytes(tokens, read.size(), dtype);
+  return tokens;
+}
+
 }  // namespace seedfeed

@@ -16,4 +16,8 @@ DType TokenTypeNamed(const std::string& name);
 // header with one axis, whatever the file's format.
 NpyHeader ExamineTokens(const std::string& path, const InputFile& file, std::optional<DType> given);
 
+// Reads `count` tokens from a byte offset, and returns them in this machine's byte order.
+const std::byte* ReadTokenRun(const InputFile& file, uint64_t offset, uint64_t count, DType dtype,
+                              bool big_endian, Arena& arena);
+
 }  // namespace seedfeed

@@ -86,9 +86,8 @@ class TokenSource : public Source {
               Workspace& workspace) override {
       const Window window = source_.Find(item);
       const TokenFile& file = source_.files_[window.file];
-      const auto read = Open(window.file).Read(window.offset, window.bytes, workspace.arena);
-      auto* tokens = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(read.data()));
-      if (file.big_endian != 0) SwapBytes(tokens, read.size(), file.dtype);
+      const std::byte* tokens = ReadTokenRun(Open(window.file), window.offset, source_.length_,
+                                             file.dtype, file.big_endian != 0, workspace.arena);
       workspace.trace.Lap(kReadStage);
       WidenIntegers(tokens, file.dtype, source_.length_, reinterpret_cast<int64_t*>(out[0]));
       workspace.trace.Lap(kHandOverStage);

@@ -14,7 +14,7 @@ from timm.data import create_transform
 from torch.utils.data import Subset
 
 import seedfeed as sf
-from support import FIXTURES, cli, pull_records
+from support import FIXTURES, cli, pull_records, record_missing
 
 FOLDER = FIXTURES / "samples"
 FILES = FOLDER / "files"
@@ -168,8 +168,4 @@ def record(name):
 
 
 if __name__ == "__main__":
-    path = FOLDER / "streams.json"
-    stored = json.loads(path.read_text()) if path.exists() else {}
-    stored = {name: stored.get(name) or record(name) for name in STREAMS}
-    lines = [f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in stored.items()]
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    record_missing(FOLDER / "streams.json", STREAMS, record)

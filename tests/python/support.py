@@ -1,6 +1,7 @@
 """What the Python tests share."""
 
 import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -237,3 +238,11 @@ def members_of(group):
         with suppress(OSError):
             found += [pid] * (os.getpgid(pid) == group and alive(pid))
     return found
+
+
+def record_missing(path, names, record):
+    """Adds `record(name)` to a file of golden entries for each name that it lacks."""
+    stored = json.loads(path.read_text()) if path.exists() else {}
+    stored = {name: stored.get(name) or record(name) for name in names}
+    lines = [f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in stored.items()]
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")

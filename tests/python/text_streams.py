@@ -11,7 +11,7 @@ import numpy as np
 from torch.utils.data import Subset
 
 import seedfeed as sf
-from support import FIXTURES, cli
+from support import FIXTURES, cli, record_missing
 
 FOLDER = FIXTURES / "documents"
 
@@ -75,8 +75,4 @@ def record(name):
 
 
 if __name__ == "__main__":
-    path = FOLDER / "streams.json"
-    stored = json.loads(path.read_text()) if path.exists() else {}
-    stored = {name: stored.get(name) or record(name) for name in SOURCES}
-    lines = [f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in stored.items()]
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    record_missing(FOLDER / "streams.json", SOURCES, record)

@@ -30,7 +30,8 @@ def prepare_on_ray(
         found = {place: it for place, it in enumerate(map(cache.find, inputs)) if it}
     if places := [place for place in range(len(inputs)) if place not in found]:
         shared_recipe = ray.put(recipe)  # This starts or joins Ray, if the program has not.
-        cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+        nodes = ray.nodes()  # type: ignore[no-untyped-call, unused-ignore]
+        cores = [int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"]]
         workers = workers or max(min(sum(cores) // len(places), max(cores)), 1)
         task = ray.remote(_prepare_one).options(num_cpus=workers)
         pending = {task.remote(inputs[it], shared_recipe, folder, workers): it for it in places}

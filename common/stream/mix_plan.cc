@@ -77,8 +77,7 @@ std::string CheckSources(const proto::MixPlan& was, const proto::MixPlan& is,
       Fail(
           "cannot resume: the Mix's source '{}' has changed ({}), which would rewrite the past; "
           "keep its files and settings, such as seq_len, as they were, and add any new data under "
-          "another name, in a stage that starts at "
-          "sample {} or later",
+          "another name, in a stage that starts at sample {} or later",
           name,
           saved->samples() == source->samples()
               ? "it has other contents or settings"
@@ -88,8 +87,7 @@ std::string CheckSources(const proto::MixPlan& was, const proto::MixPlan& is,
     if (saved->contents() != source->contents()) {
       changed_rows = fmt::format(
           "the rows of '{}', or their order, have changed since the checkpoint: it goes on from "
-          "the "
-          "same count, so its samples may be skipped or repeated",
+          "the same count, so its samples may be skipped or repeated",
           name);
     } else if (saved->transform() != source->transform()) {
       warning = fmt::format(

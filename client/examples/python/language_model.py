@@ -122,4 +122,5 @@ def main(plan_file: str, checkpoints: str) -> None:
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     main(*sys.argv[1:])
-    dist.destroy_process_group()  # Gloo can deadlock if a model outlives this, and ends the group.
+    # The model must be freed before this, or Gloo can deadlock. That is why main() returns first.
+    dist.destroy_process_group()

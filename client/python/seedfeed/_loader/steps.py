@@ -30,10 +30,14 @@ def programs_in(dataset: Any) -> list[Program]:
     """Returns the programs of the sources and the Composes that a dataset is or holds."""
     programs = []
     for holder in find(dataset, (Source, Compose)).values():
-        own = isinstance(holder, Compose)
-        programs += [holder._programs[False]] if own else [it.program for it in holder._parts()]
-        for part in () if own else holder._parts():
-            programs += programs_in(part.own_getitem) if part.is_python_dataset else []
+        if isinstance(holder, Compose):
+            programs.append(holder._programs[False])
+            continue
+        parts = holder._parts()
+        programs += [part.program for part in parts]
+        for part in parts:
+            if part.is_python_dataset:
+                programs += programs_in(part.own_getitem)
     return programs
 
 

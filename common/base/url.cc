@@ -7,6 +7,7 @@
 #include <charconv>
 #include <filesystem>
 
+#include "common/base/hash.h"
 #include "common/base/text.h"
 
 namespace seedfeed {
@@ -86,6 +87,14 @@ std::string Unsigned(const std::string& url) {
   return kept;
 }
 
+std::string OneSpelling(const std::string& name) {
+  std::string spelt =
+      IsUrl(name) ? PublicName(name) : std::filesystem::path(name).lexically_normal().native();
+  const bool has_query = IsUrl(name) && Unsigned(name) != spelt;
+  if (spelt.size() > 1 && spelt.ends_with('/')) spelt.pop_back();
+  return has_query ? spelt + "#" + Hash().Text(Unsigned(name)).hex() : spelt;
+}
+
 std::string BaseName(std::string_view name) {
   const std::string_view bare = WithoutQuery(name);
   const std::string_view last = bare.substr(bare.rfind('/') + 1);
@@ -128,9 +137,8 @@ std::string WithSuffix(std::string_view name, size_t length, std::string_view su
 std::string PercentEncoded(std::string_view text, std::string_view kept) {
   std::string encoded;
   for (const char c : text) {
-    const bool plain = std::ranges::any_of(
-        std::array{kSchemeLetters, std::string_view("-._~"), kept},
-        [c](std::string_view letters) { return letters.find(c) != letters.npos; });
+    const bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
+                       c == '-' || c == '.' || c == '_' || c == '~' || kept.find(c) != kept.npos;
     plain ? encoded += c : encoded += fmt::format("%{:02X}", static_cast<unsigned char>(c));
   }
   return encoded;

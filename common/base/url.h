@@ -27,6 +27,9 @@ std::string PublicName(std::string_view name);
 // hashes.
 std::string Unsigned(const std::string& url);
 
+// Returns the same text for each way of writing one name, and with no secret in it.
+std::string OneSpelling(const std::string& name);
+
 // Returns the file's own name. Fingerprints use it, since it survives moving a dataset.
 std::string BaseName(std::string_view name);
 

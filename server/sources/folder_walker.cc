@@ -7,6 +7,7 @@
 #include <array>
 
 #include "common/base/fail.h"
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "server/storage/bucket.h"
 #include "server/storage/in_order.h"
@@ -27,7 +28,48 @@ bool HasImageExtension(std::string_view name) {
   return std::ranges::find(kExtensions, extension) != kExtensions.end();
 }
 
+using Directory = std::unique_ptr<DIR, int (*)(DIR*)>;
+
+Directory OpenFolder(const std::string& path) {
+  Directory directory(opendir(path.c_str()), closedir);
+  if (!directory) FailErrno("cannot list the folder {}", path);
+  return directory;
+}
+
+// Returns zeros for a broken link, which still gets an index, and fails when it is loaded.
+struct stat StatusIn(const Directory& directory, const std::string& path, const char* name) {
+  struct stat status {};
+  if (fstatat(dirfd(directory.get()), name, &status, 0) == 0) return status;
+  if (errno != ENOENT && errno != ELOOP && errno != ENOTDIR) {
+    FailErrno("cannot examine {}/{}", path, name);
+  }
+  return {};
+}
+
+// Calls `use` with the name of each image and folder that is not hidden. Returns a digest of these
+// names, which does not depend on their order.
+template <typename Use>
+uint64_t ReadFolder(const Directory& directory, const std::string& path, const Use& use) {
+  const auto is_folder = [&](const dirent& entry) {
+    return entry.d_type == DT_DIR ||
+           (entry.d_type != DT_REG && S_ISDIR(StatusIn(directory, path, entry.d_name).st_mode));
+  };
+  uint64_t digest = 0;
+  while (const dirent* entry = (errno = 0, readdir(directory.get()))) {
+    const std::string_view name = entry->d_name;
+    if (name.starts_with('.') || !(HasImageExtension(name) || is_folder(*entry))) continue;
+    digest += Hash().Text(name).value();
+    use(entry->d_name);
+  }
+  if (errno != 0) FailErrno("cannot list the folder {}", path);
+  return digest;
+}
+
 }  // namespace
+
+uint64_t DigestOfListing(const std::string& folder) {
+  return ReadFolder(OpenFolder(folder), folder, [](const char*) {});
+}
 
 void Walker::AddObject(const std::string& path, const ObjectVersion& version, Listing& listing) {
   const std::string name = BaseName(path);
@@ -68,35 +110,24 @@ Walker::Listing Walker::Enter(const std::string& folder) {
     listing.folders = std::move(found.folders);
     return listing;
   }
-  scanner_.Watch(path);
-  const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(path.c_str()), closedir);
+  proto::Storage::Witness* witness = scanner_.Watch(path);
+  const Directory directory = OpenFolder(path);
   struct stat status {};
-  if (!directory || fstat(dirfd(directory.get()), &status) != 0) {
-    FailErrno("cannot list the folder {}", path);
-  }
+  if (fstat(dirfd(directory.get()), &status) != 0) FailErrno("cannot list the folder {}", path);
   ancestors_.emplace_back(status.st_dev, status.st_ino);
-  if (std::ranges::count(ancestors_, ancestors_.back()) > 1) return {};
-
-  while (const dirent* entry = (errno = 0, readdir(directory.get()))) {
-    const std::string_view name = entry->d_name;
-    const bool image = HasImageExtension(name);
-    if (name.starts_with('.') || (entry->d_type == DT_REG && !image)) continue;
-    if (fstatat(dirfd(directory.get()), entry->d_name, &status, 0) != 0) {
-      if (errno != ENOENT && errno != ELOOP && errno != ENOTDIR) {
-        FailErrno("cannot examine {}/{}", path, name);
-      }
-      status = {};  // A broken link still gets an index, and fails when it is loaded.
-    }
-    if (S_ISDIR(status.st_mode)) {
-      listing.folders.emplace_back(name);
-    } else if (image) {
-      listing.images.push_back(
-          {std::string(name), static_cast<uint64_t>(status.st_size), ImageVersion(status)});
-      scanner_.Saw(status);
-      scanner_.found(1);
-    }
+  if (std::ranges::count(ancestors_, ancestors_.back()) > 1) {
+    if (witness != nullptr) scanner_.storage.mutable_witnesses()->RemoveLast();
+    return {};
   }
-  if (errno != 0) FailErrno("cannot list the folder {}", path);
+
+  const uint64_t digest = ReadFolder(directory, path, [&](const char* name) {
+    status = StatusIn(directory, path, name);
+    if (S_ISDIR(status.st_mode)) return void(listing.folders.emplace_back(name));
+    listing.images.push_back({name, static_cast<uint64_t>(status.st_size), ImageVersion(status)});
+    scanner_.Saw(status);
+    scanner_.found(1);
+  });
+  if (witness != nullptr) witness->set_listing(digest);
   std::ranges::sort(listing.folders);
   std::ranges::sort(listing.images, {}, &File::name);
   return listing;

@@ -9,6 +9,9 @@
 
 namespace seedfeed {
 
+// Returns what a Walker would now record as the `listing` of a local folder's witness.
+uint64_t DigestOfListing(const std::string& folder);
+
 // Lists the images in the folders below a root, which it names relative to that root.
 class Walker {
  public:

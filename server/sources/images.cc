@@ -85,9 +85,9 @@ class ImagesScan {
   }
 
   NewColumn ListFolder(const std::string& folder) {
-    if (!IsUrl(folder)) scanner_.Watch(folder);
     Scanner unheard;  // The files are counted when they are examined.
     const Walker::Listing listing = Walker(folder, unheard).Enter("");
+    scanner_.storage.mutable_witnesses()->MergeFrom(unheard.storage.witnesses());
     if (listing.images.empty()) {
       Fail("{} has no images{}", folder,
            listing.folders.empty() ? "" : " outside its folders; ImageFolder reads those");

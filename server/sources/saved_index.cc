@@ -7,9 +7,9 @@
 #include "common/base/fail.h"
 #include "common/base/job.h"
 #include "proto/saved_index.pb.h"
+#include "server/sources/folder_walker.h"
 #include "server/sources/source.h"
 #include "server/sources/source_identity.h"
-#include "server/storage/remote/store.h"
 #include "server/storage/sequential_reader.h"
 
 namespace seedfeed {
@@ -89,7 +89,7 @@ void LoadTables(SavedReader& reader, uint64_t bytes, IndexWriter& index) {
     FailSavedDamaged();
 }
 
-void CheckWritable(const std::string& path, const std::string& folder) {
+void CheckWritable(const std::string& path) {
   if (IsUrl(path))
     Fail("Seedfeed writes nothing to a store; save the index here, and then upload it");
   const std::string head =
@@ -98,20 +98,27 @@ void CheckWritable(const std::string& path, const std::string& folder) {
   if (!head.empty() && !IsSavedIndex(head)) {
     Fail("{} is not a saved index, and is left as it is; choose another name", path);
   }
+  const std::string folder = Absolute(path).lexically_normal().parent_path();
   if (access(folder.c_str(), W_OK) != 0) FailErrno("cannot write {}", path);
 }
 
-bool HasPatterns(const proto::Source& spec) {
-  return spec.has_tar_shards() || spec.has_tokens() || spec.has_documents() || spec.has_packed();
-}
-
-// Returns whether a source is made of patterns, which match the very files that they did.
-bool MatchesAsBefore(const proto::Source& spec, uint64_t digest) {
-  try {
-    return HasPatterns(spec) && DigestOfMatches(spec) == digest;
-  } catch (const Error&) {
-    return false;
+// Returns a witness whose change would make another scan find other samples, or null. A folder
+// changes with any new file, such as the index itself, so a changed one is listed again.
+const proto::Storage::Witness* FindStaleWitness(const proto::SavedIndex& header,
+                                                const proto::Source& spec) {
+  bool same_matches = false;
+  for (const proto::Storage::Witness& witness : header.catalog().storage().witnesses()) {
+    if (!HasChanged(witness)) continue;
+    try {
+      if (witness.has_listing() && DigestOfListing(witness.name()) == witness.listing()) continue;
+      if (!witness.searched()) return &witness;
+      same_matches = same_matches || DigestOfMatches(spec) == header.expanded();
+      if (!same_matches) return &witness;
+    } catch (const Error&) {
+      return &witness;  // The folder is gone, or the pattern matches nothing.
+    }
   }
+  return nullptr;
 }
 
 }  // namespace
@@ -120,8 +127,7 @@ bool IsSavedIndex(std::string_view head) { return head.starts_with(BytesOfAll(kS
 
 proto::Catalog SaveIndex(proto::Source spec, std::optional<ScanResult> scanned,
                          const std::string& path, ScanOptions options) {
-  const std::string folder = Absolute(path).lexically_normal().parent_path();
-  CheckWritable(path, folder);
+  CheckWritable(path);
   spec.clear_slice();
   spec.clear_subset();
   VisitSources(spec, [&](proto::Source& it) {
@@ -138,17 +144,8 @@ proto::Catalog SaveIndex(proto::Source spec, std::optional<ScanResult> scanned,
   proto::SavedIndex header;
   Scanner no_values;
   *header.mutable_source() = IdentityOf(spec, no_values);
-  const Store::Scope scope(Store::ForScan(options.store),
-                           [&] { options.on_progress({.samples = scanned->catalog.samples()}); });
-  header.set_expanded(DigestOfMatches(spec));
+  header.set_expanded(DigestOfMatches(scanned->catalog.storage()));
   *header.mutable_catalog() = scanned->catalog;
-  // Writing the file changes its folder, which only a pattern's matches can tell from new data.
-  auto& witnesses = *header.mutable_catalog()->mutable_storage()->mutable_witnesses();
-  const auto is_folder = [&](const proto::Storage::Witness& it) {
-    std::error_code ignored;
-    return !HasPatterns(spec) && std::filesystem::equivalent(it.name(), folder, ignored);
-  };
-  witnesses.erase(std::remove_if(witnesses.begin(), witnesses.end(), is_folder), witnesses.end());
   const std::string bytes = header.SerializeAsString();
   const Mapping index(*scanned->index, Mapping::kRead);
   const std::string_view tables(reinterpret_cast<const char*>(index.data()), index.size());
@@ -177,15 +174,14 @@ proto::Catalog LoadSavedIndex(const proto::Source& spec, Scanner& scanner) {
     LoadTables(reader, start.table_bytes, scanner.index);
   });
   scanner.versions += header.catalog().file_versions();
-  if (const proto::Storage::Witness* changed = FindChangedWitness(header.catalog().storage())) {
-    if (!MatchesAsBefore(spec, header.expanded())) {
-      scanner.warnings.push_back(fmt::format(
-          "{} has changed since the index {} was saved, and the samples are those of that time; "
-          "to read what is there now, save the index again",
-          changed->name(), spec.index()));
-    }
-    header.mutable_catalog()->mutable_storage()->clear_witnesses();
+  if (const proto::Storage::Witness* stale = FindStaleWitness(header, spec)) {
+    scanner.warnings.push_back(fmt::format(
+        "{} has changed since the index {} was made, and the samples are those of that time; to "
+        "read what is there now, save the index again",
+        stale->name(), spec.index()));
   }
+  // The samples now depend on the index alone, so this result may be shared whatever has changed.
+  header.mutable_catalog()->mutable_storage()->clear_witnesses();
   return std::move(*header.mutable_catalog());
 }
 

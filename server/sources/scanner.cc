@@ -47,28 +47,32 @@ void Scanner::Keeps(std::string_view name) {
   if (IsUrl(name) && PublicName(name) != name) storage.set_secret_names(true);
 }
 
-void Scanner::Watch(const std::string& name) {
-  if (storage.witnesses_size() == kMostWitnesses || PublicName(name) != name) return;
+proto::Storage::Witness* Scanner::Watch(const std::string& name) {
+  if (storage.witnesses_size() == kMostWitnesses || PublicName(name) != name) return nullptr;
   proto::Storage::Witness& witness = *storage.add_witnesses();
   witness.set_name(name);
   witness.set_version(WitnessVersion(name));
+  return &witness;
 }
 
 std::vector<std::string> Scanner::Find(
     const google::protobuf::RepeatedPtrField<std::string>& patterns, const std::string& root) {
   std::set<std::string> folders;
   std::vector<std::string> names = FindFiles(patterns, root, warnings, [&](const std::string& it) {
-    if (folders.insert(it).second) Watch(FolderOf(it));
+    if (!folders.insert(it).second) return;
+    if (proto::Storage::Witness* witness = Watch(FolderOf(it))) witness->set_searched(true);
   });
-  for (const std::string& name : names) Keeps(name);
+  Hash digest = Hash().Number(names.size());
+  for (const std::string& name : names) {
+    Keeps(name);
+    digest.Text(OneSpelling(name));
+  }
+  storage.add_matches(digest.value());
   return names;
 }
 
-const proto::Storage::Witness* FindChangedWitness(const proto::Storage& storage) {
-  for (const proto::Storage::Witness& witness : storage.witnesses()) {
-    if (WitnessVersion(witness.name()) != witness.version()) return &witness;
-  }
-  return nullptr;
+bool HasChanged(const proto::Storage::Witness& witness) {
+  return WitnessVersion(witness.name()) != witness.version();
 }
 
 }  // namespace seedfeed

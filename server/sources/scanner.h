@@ -25,10 +25,11 @@ struct Scanner {
   void Saw(const struct stat& file);
   // Call this for each name that goes into the index.
   void Keeps(std::string_view name);
-  // Call this for a manifest or a folder, before reading it.
-  void Watch(const std::string& name);
+  // Call this for a manifest or a folder, before reading it. It returns the new witness, or null if
+  // it keeps none.
+  proto::Storage::Witness* Watch(const std::string& name);
 
-  // Does what FindFiles does, and watches the folders in which a glob looks.
+  // Does what FindFiles does, and records the matches and the folders in which a glob looks.
   std::vector<std::string> Find(const google::protobuf::RepeatedPtrField<std::string>& patterns,
                                 const std::string& root);
 
@@ -51,7 +52,7 @@ struct Scanner {
   std::vector<dev_t> devices = {};
 };
 
-// Returns the first witness that is no longer as the scan found it, or null.
-const proto::Storage::Witness* FindChangedWitness(const proto::Storage& storage);
+// Returns whether a witness has another size or time of change than the scan found.
+bool HasChanged(const proto::Storage::Witness& witness);
 
 }  // namespace seedfeed

@@ -95,7 +95,8 @@ void SharedScan::Finish(const ScanResult& result) {
   Admit();
   listening_ = {};
   // A follower may have changed the data after this scan began, and would expect to see that.
-  if (followers_.empty() || FindChangedWitness(result.catalog.storage()) != nullptr) return;
+  if (followers_.empty() || std::ranges::any_of(result.catalog.storage().witnesses(), HasChanged))
+    return;
   proto::ToClient message;
   *message.mutable_catalog() = result.catalog;
   const auto deadline = MachineTime() + kLongestSilence / 10;

@@ -2,23 +2,16 @@
 
 #include <google/protobuf/util/message_differencer.h>
 
+#include <bit>
+
 #include "common/base/bytes.h"
 #include "common/base/fail.h"
 #include "common/base/job.h"
 #include "server/sources/columns.h"
 #include "server/sources/corpus.h"
-#include "server/storage/patterns.h"
 
 namespace seedfeed {
 namespace {
-
-std::string OneSpelling(const std::string& name) {
-  std::string spelt =
-      IsUrl(name) ? PublicName(name) : std::filesystem::path(name).lexically_normal().native();
-  const bool has_query = IsUrl(name) && Unsigned(name) != spelt;
-  if (spelt.size() > 1 && spelt.ends_with('/')) spelt.pop_back();
-  return has_query ? spelt + "#" + Hash().Text(Unsigned(name)).hex() : spelt;
-}
 
 // Calls `visit` with the message of each source that has `paths` and `root`.
 template <typename Visit>
@@ -127,18 +120,19 @@ proto::Source IdentityOf(proto::Source spec, Scanner& scanner) {
   return spec;
 }
 
+uint64_t DigestOfMatches(const proto::Storage& storage) {
+  uint64_t digest = 0;
+  for (const uint64_t one : storage.matches()) digest = std::rotl(digest, 1) ^ one;
+  return digest;
+}
+
 uint64_t DigestOfMatches(proto::Source spec) {
   VisitSources(spec, [](proto::Source& it) {
     if (it.has_documents()) *it.mutable_documents()->mutable_paths() = PatternsOf(it.documents());
   });
-  Hash hash;
-  VisitPatterns(spec, [&](const auto& files) {
-    std::vector<std::string> warnings;
-    const std::vector<std::string> names = FindFiles(files.paths(), files.root(), warnings);
-    hash.Number(names.size());
-    for (const std::string& name : names) hash.Text(OneSpelling(name));
-  });
-  return hash.value();
+  Scanner scanner;
+  VisitPatterns(spec, [&](const auto& files) { scanner.Find(files.paths(), files.root()); });
+  return DigestOfMatches(scanner.storage);
 }
 
 void CheckSameSource(proto::Source identity, uint64_t matches, const proto::Source& spec,

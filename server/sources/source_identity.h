@@ -12,7 +12,9 @@ void VisitSources(proto::Source& spec, const std::function<void(proto::Source&)>
 // place of long values. It has no secret. It takes the source's values from the scanner's `given`.
 proto::Source IdentityOf(proto::Source spec, Scanner& scanner);
 
-// Hashes the names of the files that a source's patterns now match.
+// Hashes the names of the files that a source's patterns matched when it was scanned.
+uint64_t DigestOfMatches(const proto::Storage& storage);
+// Does the same for the files that they match now.
 uint64_t DigestOfMatches(proto::Source spec);
 
 // Throws, naming a difference, unless a source has this identity. Only if its patterns are spelt in

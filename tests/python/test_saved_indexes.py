@@ -180,11 +180,62 @@ def test_a_new_match_of_a_pattern_is_noticed_and_any_other_new_file_is_not(
         assert len(opened(index=index)) == 1
 
 
-def test_saving_an_index_asks_for_no_listed_object_by_itself(proxy, roots, index):
+def test_a_match_that_appears_between_the_scan_and_the_save_is_noticed(tmp_path, index):
+    (folder := tmp_path / "data").mkdir()
+    (folder / "a.bin").write_bytes(bytes(22))
+    source = sf.Tokens(f"{folder}/*.bin", 10, "uint16")
+    (folder / "b.bin").write_bytes(bytes(22))
+    os.utime(folder, (1, 1))
+    source.save_index(index)
+    with pytest.warns(UserWarning, match="data has changed since the index"):
+        assert len(sf.Tokens(f"{folder}/*.bin", 10, "uint16", index=index)) == 1
+    with pytest.raises(sf.Error, match="it is for another source"):
+        sf.Tokens([folder / "a.bin", folder / "b.bin"], 10, "uint16", index=index)
+    assert len(sf.Tokens([folder / "a.bin"], 10, "uint16", index=index)) == 1
+
+
+@pytest.mark.parametrize(
+    ("make", "folder", "new"),
+    [(sf.ImageFolder, ".", "class9/new.png"), (sf.Images, "class0", "new.png")],
+)
+def test_an_index_among_the_images_notices_a_new_one_and_no_other_file(photos, make, folder, new):
+    index = (root := photos / folder) / "saved.index"
+    (photos / "class1" / "loop").symlink_to(photos)
+    (source := make(root)).save_index(index)
+    for changed in (root, photos / "class0"):
+        (changed / "notes.txt").write_text("mine")
+        os.utime(changed, (1, 1))
+    assert len(make(root, index=index)) == len(source)
+    save(noise(9, 9), root / new)
+    with pytest.warns(UserWarning, match="has changed since the index"):
+        assert len(make(root, index=index)) == len(source)
+
+
+def test_the_index_of_a_joined_source_notices_only_new_matches(tmp_path):
+    def add(name):
+        (tmp_path / name).write_bytes(bytes(22))
+        os.utime(tmp_path, (1, len(list(tmp_path.iterdir()))))
+
+    for name in ("a0.bin", "b0.bin"):
+        add(name)
+    joined = sf.Mix([sf.Tokens(f"{tmp_path}/{it}*.bin", 10, "uint16") for it in "ab"], [1, 1])
+    joined.save_index(tmp_path / "saved.index")
+    with loader_of(joined) as loader:
+        job = json.loads(loader.job_json())
+    job["source"]["index"] = "saved.index"
+    (file := tmp_path / "job.json").write_text(json.dumps(job))
+    for name, noticed in (("c0.bin", False), ("b1.bin", True)):
+        add(name)
+        done = cli("check", file)
+        assert done.returncode == 0
+        assert ("has changed since the index" in done.stdout + done.stderr) == noticed
+
+
+def test_saving_an_index_makes_no_request(proxy, roots, index):
     source = INDEXED["glob"](roots.s3)
     proxy.seen()
     source.save_index(index)
-    assert not [it for it in proxy.seen()["log"] if ".tar" in it[0] and "%2A" not in it[0]]
+    assert proxy.seen()["requests"] == 0
 
 
 def test_index_is_still_a_name_for_a_column(datasets, index):

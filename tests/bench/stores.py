@@ -132,10 +132,9 @@ class Bench:
     def photos(self):
         medians = yield from self.rates("seedfeed-disk", "seedfeed-s3", "seedfeed-s3-48", *PEERS)
         disk, ours = medians["seedfeed-disk"], medians["seedfeed-s3"]
-        share, ratio = (
-            ours[0] / disk[0],
-            ours[0] / max(medians[it][0] for it in PEERS if it in medians),
-        )
+        failed = [it for it in PEERS if it not in medians]
+        assert not failed, f"the best peer is unknown, since every run of {failed} failed"
+        share, ratio = ours[0] / disk[0], ours[0] / max(medians[it][0] for it in PEERS)
         yield f"photos: {share:.0%} of the rate from disk, {met(share >= 0.7, '70%')}"
         ceiling = disk[1] / (disk[1] + ours[2] + ours[3])
         yield f"photos: the server and the proxy leave CPU time for {ceiling:.0%} of that rate"

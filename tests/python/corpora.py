@@ -117,3 +117,15 @@ def write_those_of_the_manual(folder):
     lines = write_lines(folder / "code.jsonl", [{"content": it} for it in texts(50)])
     (folder / "code.jsonl.gz").write_bytes(gzip.compress(lines.read_bytes()))
     write_pair(folder / "books", numbered([3000, 500]))
+
+
+def small_model(kind="llama"):
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(
+        kind, **sizes, intermediate_size=32, initializer_range=0.3, bos_token_id=0, eos_token_id=0
+    )
+    return transformers.AutoModelForCausalLM.from_config(config)

@@ -14,7 +14,7 @@ import torch
 
 import reference_text
 import seedfeed as sf
-from corpora import corpus, tokenizer, write_lines, write_pair
+from corpora import corpus, small_model, tokenizer, write_lines, write_pair
 from support import REPOSITORY, cli, descendants, run, script, torchrun
 
 EXAMPLE = REPOSITORY / "client" / "examples" / "python" / "language_model.py"
@@ -32,17 +32,6 @@ def chats(folder, count=30):
         {"input_ids": a, "labels": np.where(b, a, -100)} for a, b in zip(tokens, masks, strict=True)
     ]
     return sf.Documents(write_lines(folder / "chat.jsonl", records), loss_mask="mask"), examples
-
-
-def small_model(kind="llama"):
-    import transformers
-
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.AutoConfig.for_model(
-        kind, **sizes, intermediate_size=32, initializer_range=0.3, bos_token_id=0, eos_token_id=0
-    )
-    return transformers.AutoModelForCausalLM.from_config(config)
 
 
 @pytest.mark.parametrize("output", ["torch", "numpy"])

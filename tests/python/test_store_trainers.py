@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import seedfeed as sf
+from corpora import small_model
 from proxy import PASSING_FAULTS
 from support import run, script, torchrun
 
@@ -59,7 +60,7 @@ def test_two_lightning_ranks_resume_in_a_bucket_with_one_disk_cache(roots, proxy
 
 
 def test_hugging_faces_trainer_resumes_in_a_bucket(roots, proxy, tmp_path):
-    from transformers import AutoModelForCausalLM, LlamaConfig, Trainer, TrainingArguments
+    from transformers import Trainer, TrainingArguments
 
     from seedfeed.integrations.transformers import TrainerMixin
 
@@ -67,16 +68,7 @@ def test_hugging_faces_trainer_resumes_in_a_bucket(roots, proxy, tmp_path):
         pass
 
     def train(root, checkpoint=None):
-        torch.manual_seed(0)
-        model = AutoModelForCausalLM.from_config(
-            LlamaConfig(
-                vocab_size=40,
-                hidden_size=16,
-                intermediate_size=16,
-                num_hidden_layers=1,
-                num_attention_heads=2,
-            )
-        )
+        model = small_model()
         documents = sf.Documents(f"{root}/tokens0.bin", dtype="uint16", eos=0)
         arguments = TrainingArguments(
             tmp_path, max_steps=12, save_steps=5, learning_rate=0.01, use_cpu=True, report_to=[]

@@ -19,12 +19,13 @@ void FromJson(std::string_view json, std::string_view what, google::protobuf::Me
   if (cause.ends_with('^')) cause.erase(cause.rfind('\n'));
   if (const size_t end = cause.find('\n'); end != std::string::npos) {
     // An excerpt may begin within a URL's query or password, where nothing marks it as secret.
-    const size_t at = text.find(cause.substr(end + 1));
     if (text.find_first_of("?@") == text.npos) {
       cause.replace(end, 1, " Near: ");
-    } else if (cause.erase(end); at != text.npos) {
+    } else {
+      const size_t at = text.find(cause.substr(end + 1));
       const auto lines = std::ranges::count(std::string_view(text).substr(0, at), '\n');
-      cause += fmt::format(" Near line {}", lines + 1);
+      cause.replace(end, cause.npos,
+                    at == text.npos ? "" : fmt::format(" Near line {}", lines + 1));
     }
   }
   for (char& c : cause) {

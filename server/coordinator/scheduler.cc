@@ -106,10 +106,8 @@ void Scheduler::Record(Batch& batch, uint32_t first_row, Result result) {
     batch.result.raised = result.raised;
   } else if (first_row < batch.failed_row) {
     batch.failed_row = first_row;
-    batch.result = {.outcome = Outcome::kFailed,
-                    .bytes = result.bytes,
-                    .error = std::move(result.error),
-                    .workers_died = result.workers_died};
+    batch.result = std::move(result);
+    batch.result.outcome = Outcome::kFailed;
     const auto later = [&](const Rows& rows) { return rows.first > first_row; };
     std::erase_if(batch.waiting, later);
     std::erase_if(batch.suspects, later);

@@ -63,7 +63,7 @@ class Scheduler {
     uint64_t bytes = 0;  // In a failure, this is one more than a bad sample's index, or 0.
     std::string error = {};
     bool raised = false;        // The batch is a Python exception.
-    bool workers_died = false;  // The batch has failed because they did.
+    bool workers_died = false;  // The batch failed because the workers that tried it died.
   };
   struct FinishedBatch {
     JobId job;

@@ -22,8 +22,8 @@ namespace {
 // Token files are cut anew at each scan if, together, they have no more bytes than this.
 constexpr uint64_t kMostBytesCutAnew = 16 << 20;
 
-// A file's sample is smaller in a source of more files. The key of a cached cut must not depend on
-// the other files, so it always takes the sample that is due with this many.
+// FileVersion::Of hashes less of each file when a source has more files. The key of a cached cut
+// must not depend on the other files, so it always passes this number of files.
 constexpr uint64_t kFilesForCutKey = 16;
 
 constexpr auto kPairSuffixes =

@@ -9,6 +9,7 @@
 #include "common/base/text.h"
 #include "common/base/url.h"
 #include "server/storage/in_order.h"
+#include "server/storage/input_file.h"
 #include "server/storage/remote/store.h"
 
 namespace seedfeed {
@@ -166,18 +167,9 @@ void FindVersions(std::vector<std::string> names) {
       },
       tell);
   std::erase_if(names, is_known);
-  const auto find = [&](size_t i) {
-    try {
-      store->Find(names[i]);
-    } catch (const NoSuchObject&) {
-      return;
-    } catch (const AccessDenied&) {
-      return;  // Whoever opens it decides what that means.
-    } catch (const Error& error) {
-      Fail<StoreFault>("{}: {}", PublicName(names[i]), error.what());
-    }
-  };
-  RunInOrder(names.size(), 128, find, tell);
+  // The store remembers each answer. Whoever opens a missing object decides what that means.
+  RunInOrder(
+      names.size(), 128, [&](size_t i) { FileExists(names[i]); }, tell);
 }
 
 }  // namespace seedfeed

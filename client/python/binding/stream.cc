@@ -68,10 +68,9 @@ void BindJob(nb::module_& module) {
         job.set_seed(seed);
         const bool had_secrets = RemoveSecrets(*job.mutable_source());
         constexpr int kMostLines = 100'000;  // Indentation would double the size of a long list.
-        const std::string json =
-            ToJson(job, job.subset_size() + job.sampler().weighted().weights_size() +
-                                job.sampler().buckets().lengths_size() <
-                            kMostLines);
+        std::string json = ToJson(job, job.subset_size() + job.sampler().weighted().weights_size() +
+                                               job.sampler().buckets().lengths_size() <
+                                           kMostLines);
         const Limit limit = Limits::Read().job_bytes;
         std::vector<std::string> warnings;
         if (json.size() > limit.value()) {
@@ -79,7 +78,7 @@ void BindJob(nb::module_& module) {
               limit.Refusal("`seedfeed` will not read this job: its size", json.size()));
         }
         if (had_secrets) warnings.emplace_back(kSecretsLeftOut);
-        return std::pair(json, warnings);
+        return std::pair(std::move(json), std::move(warnings));
       });
 }
 

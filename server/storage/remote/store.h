@@ -72,7 +72,8 @@ class Store {
   Pending Start(const StoredObject& object, uint64_t offset, uint64_t bytes);
   std::string Finish(const Pending& pending) { return Await(*pending).body; }
 
-  // These two do nothing unless the store is a scan's. No version means that there is no object.
+  // A scan's store keeps the version that it finds for each URL, so that it asks only once. Other
+  // stores keep none. An empty `version` records that the object does not exist.
   void Remember(const std::string& url, const std::optional<ObjectVersion>& version);
   bool Knows(const std::string& url);
 

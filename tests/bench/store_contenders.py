@@ -42,8 +42,6 @@ def seedfeed(name, scratch):
             else sf.Packed(sf.Documents(f"{BUCKET}/tokens.idx"), SEQ_LEN, name)
         )
         return sf.DataLoader(source, BATCH, True, num_workers=WORKERS)
-    if name == "s3-48":
-        os.environ["SEEDFEED_MAX_REQUESTS"] = "48"
     return photos_in(scratch if name == "disk" else BUCKET, scratch)
 
 
@@ -149,6 +147,6 @@ if __name__ == "__main__":
         seconds, *spent = (after - it for after, it in zip(clocks(), before, strict=True))
         totals = *(1e6 * it for it in spent), requests() - asked
         print(rate, *(it / seconds / rate for it in totals), flush=True)
-        if contender in ("seedfeed-disk", "seedfeed-s3", "seedfeed-s3-48"):
+        if contender in ("seedfeed-disk", "seedfeed-s3"):
             assert loader.stats()["epoch"] == 0, "this was not a first epoch"
         del batches, loader

@@ -130,7 +130,7 @@ class Bench:
         yield f"a scan of {size / 1e9:.2f} GB: {seconds:.1f} s, {passes:.3f} passes over the shards"
 
     def photos(self):
-        medians = yield from self.rates("seedfeed-disk", "seedfeed-s3", "seedfeed-s3-48", *PEERS)
+        medians = yield from self.rates("seedfeed-disk", "seedfeed-s3", *PEERS)
         disk, ours = medians["seedfeed-disk"], medians["seedfeed-s3"]
         failed = [it for it in PEERS if it not in medians]
         assert not failed, f"the best peer is unknown, since every run of {failed} failed"

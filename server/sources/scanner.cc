@@ -48,7 +48,7 @@ void Scanner::Keeps(std::string_view name) {
 }
 
 proto::Storage::Witness* Scanner::Watch(const std::string& name) {
-  if (storage.witnesses_size() == kMostWitnesses || PublicName(name) != name) return nullptr;
+  if (storage.witnesses_size() >= kMostWitnesses || PublicName(name) != name) return nullptr;
   proto::Storage::Witness& witness = *storage.add_witnesses();
   witness.set_name(name);
   witness.set_version(WitnessVersion(name));

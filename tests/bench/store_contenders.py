@@ -95,7 +95,10 @@ def mosaic(cache):
             return self.cropped(super().__getitem__(index))
 
     os.environ["S3_ENDPOINT_URL"] = os.environ["AWS_ENDPOINT_URL"]
-    return Photos(remote=f"{BUCKET}/mosaic", local=cache, shuffle=True, batch_size=BATCH)
+    photos = Photos(remote=f"{BUCKET}/mosaic", local=cache, shuffle=True, batch_size=BATCH)
+    # Forked workers would share the connection that fetched the index, and get each other's bytes.
+    photos.streams[0]._downloader.clean_up()
+    return photos
 
 
 def litdata(cache):

@@ -156,10 +156,19 @@ def alive(pid):
 
 def descendants(pid):
     children = []
-    with suppress(OSError):  # It, or one of its threads, has just ended.
+    with suppress(OSError):  # The process may have just ended.
         for task in os.listdir(f"/proc/{pid}/task"):
-            children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
+            with suppress(OSError):  # The thread may have just ended.
+                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
     return children + [below for child in children for below in descendants(child)]
+
+
+def command_of(pid):
+    """Returns a process's command line, which is empty if it has ended."""
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return b""
 
 
 def mapping_of(array):

@@ -16,7 +16,7 @@ import pytest
 
 import seedfeed as sf
 from corpora import lists_of, megatron, texts, tokenizer, write_lines
-from support import alive, descendants, eventually, for_ray, run, script
+from support import alive, command_of, descendants, eventually, for_ray, run, script
 
 TEXTS = texts(50)
 
@@ -310,7 +310,7 @@ def test_a_second_try_keeps_the_rows_that_the_first_has_written(
         rows.append(len(lengths))
         if len(rows) == 2:  # An encoder that dies is replaced.
             for pid in descendants(os.getpid()):
-                if b"encoder.py" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                if b"encoder.py" in command_of(pid):
                     os.kill(pid, signal.SIGKILL)
         add(writer, lengths, *data)
 

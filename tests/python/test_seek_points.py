@@ -6,6 +6,7 @@ import random
 import signal
 import tarfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,11 @@ def without_points(source, seed):
 
 
 def seek_segment(pid):
-    (link,) = (it for it in Path(f"/proc/{pid}/fd").iterdir() if "-seek" in os.readlink(it))
+    links = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # The daemon has closed another descriptor meanwhile.
+            links += [link] if "-seek" in os.readlink(link) else []
+    (link,) = links
     return link
 
 

@@ -12,7 +12,7 @@ import seedfeed as sf
 from proxy import headers_of, proxy_for
 from s3_server import KEY_ID, KEYS, PRIVATE, PUBLIC, SECOND_KEY_ID, client_for
 from stored_sources import NAMES, loader_of, shards, stream, stream_of, tokens
-from support import AUGMENT, cli, daemon, descendants, run
+from support import AUGMENT, cli, command_of, daemon, descendants, run
 
 ODD_KEYS = ["a b", "a=b+c", "é/種🌱", "100%25 &?#", "~!*'(),;:@$", "a//b", "a/../b"]
 
@@ -207,11 +207,7 @@ def test_signed_urls_give_the_stream_and_a_state_outlives_their_signatures(roots
 
 
 def command_lines():
-    lines = []
-    for pid in descendants("self"):
-        with suppress(OSError):
-            lines.append(Path(f"/proc/{pid}/cmdline").read_text())
-    return lines
+    return [command_of(pid).decode() for pid in descendants("self")]
 
 
 @pytest.mark.parametrize("name", [*SIGNED, "password", "query on root", "keys"])

@@ -8,7 +8,7 @@
 namespace seedfeed {
 
 inline constexpr uint32_t kProtocolVersion = 1;
-inline constexpr uint32_t kProtocolRevision = 5;
+inline constexpr uint32_t kProtocolRevision = 6;
 
 inline proto::Hello OwnHello() {
   proto::Hello hello;

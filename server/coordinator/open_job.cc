@@ -79,6 +79,7 @@ OpenJob::OpenJob(DaemonResources& resources, WorkerPool& pool, const proto::Open
   if (pool.size() > 0) stats.workers = pool.size();
   stats.python = open.has_python();
   stats.source = open.job().has_source() ? DescribeSource(open.job().source()) : "";
+  stats.iterable = open.python().has_lane_stride();
   stats.could_be_native = open.python().could_be_native();
 }
 
@@ -138,7 +139,11 @@ void OpenJob::Accept(const RequestRecord& request, std::span<const Sample> sampl
     ClearWord(*channel_.slots(),
               request.slot * budget_.slot_bytes() + dataset_->layout().HeapOffset(rows));
   }
-  pool_.scheduler().Submit(id_, request.batch, rows, request.kind == RequestKind::kUrgent);
+  std::optional<WorkerId> keeper;
+  if (const uint32_t stride = open_.python().lane_stride(); stride > 0 && pool_.size() > 0) {
+    keeper = batch.samples.at(0).index / stride % pool_.size();
+  }
+  pool_.scheduler().Submit(id_, request.batch, rows, request.kind == RequestKind::kUrgent, keeper);
   batches_.emplace(request.batch, std::move(batch));
   if (dataset_) DecideWork(request.batch);
 }
@@ -265,6 +270,9 @@ std::string OpenJob::Title() const {
 std::string OpenJob::Name(BatchId batch, uint32_t row) const {
   const RequestRecord& request = batches_.at(batch).request;
   const std::vector<Sample>& samples = batches_.at(batch).samples;
+  if (open_.python().has_lane_stride()) {
+    return fmt::format("batch {} of lane {}", samples.at(0).visit, samples.at(0).index);
+  }
   if (row >= samples.size()) {
     return fmt::format("the batch at position {} of epoch {}", request.position, request.epoch);
   }

@@ -40,6 +40,9 @@ std::string Advice(const SessionStats& session_stats, const proto::JobStatus& st
     return "the time goes into the Python steps or collate_fn, so make more of them native or use "
            "more cores";
   }
+  if (session_stats.iterable && stage == kReadStage) {
+    return "the time goes into __iter__, so use a native source or more cores";
+  }
   if (session_stats.python) {
     return stage == kReadStage
                ? "the time goes into __getitem__, so use a native source or more cores"

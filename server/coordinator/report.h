@@ -18,6 +18,7 @@ struct SessionStats {
   std::string source;    // Empty for a Python dataset.
   bool python = false;   // Whether the workers are Python's, as they may be for a source too.
   uint32_t workers = 0;  // The size of the latest pool that had any.
+  bool iterable = false;
   bool could_be_native = false;
   TaskStats tasks;
   uint64_t seek_decodes = 0;

@@ -40,11 +40,13 @@ void Scheduler::RemoveJob(JobId job) {
   std::erase_if(deliveries_, [job](const FinishedBatch& delivery) { return delivery.job == job; });
 }
 
-void Scheduler::Submit(JobId job, BatchId batch, uint32_t rows, bool urgent) {
+void Scheduler::Submit(JobId job, BatchId batch, uint32_t rows, bool urgent,
+                       std::optional<WorkerId> bound_to) {
   JobQueue& queue = jobs_.at(job);
   queue.service = std::max(queue.service, latest_service_ - kMostCredit);
   std::list<Batch>& batches = queue.batches;
-  batches.insert(urgent ? batches.begin() : batches.end(), {.id = batch, .waiting = {{0, rows}}});
+  batches.insert(urgent ? batches.begin() : batches.end(),
+                 {.id = batch, .waiting = {{0, rows}}, .bound_to = bound_to});
 }
 
 void Scheduler::Cancel(JobId job, BatchId batch) {
@@ -155,7 +157,9 @@ void Scheduler::Lose(WorkerId worker, uint32_t row, const std::string& error, in
       Record(*batch, task.first_row,
              {.outcome = Outcome::kFailed, .error = error, .workers_died = true});
     } else if (batch->result.outcome != Outcome::kCancelled && task.first_row < batch->failed_row) {
-      (deaths < 2 ? batch->waiting : batch->suspects).push_back({task.first_row, task.rows});
+      const bool suspect =
+          deaths >= 2 && !batch->bound_to;  // A bound one gets a new worker anyway.
+      (suspect ? batch->suspects : batch->waiting).push_back({task.first_row, task.rows});
     }
     Settle(task.job);
   }
@@ -207,11 +211,16 @@ uint32_t Scheduler::TaskRows(const JobQueue& job, const Batch& batch) {
   return (waiting + tasks - 1) / tasks;
 }
 
-std::optional<WorkerId> Scheduler::ChooseWorker(JobId job, Duration task_cost,
+std::optional<WorkerId> Scheduler::ChooseWorker(JobId job, const Batch& batch,
                                                 bool may_be_idle) const {
+  const JobQueue& queue = jobs_.at(job);
+  const Duration task_cost = queue.row_cost * TaskRows(queue, batch);
   size_t fewest = task_cost > Duration() && task_cost < kShortTask ? kMaxTasksPerWorker : 2;
   std::optional<WorkerId> chosen;
-  for (const auto& [id, worker] : workers_) {
+  auto [first, last] = std::pair(workers_.begin(), workers_.end());
+  if (batch.bound_to) std::tie(first, last) = workers_.equal_range(*batch.bound_to);
+  for (; first != last; ++first) {
+    const auto& [id, worker] = *first;
     if (worker.tasks.empty()) {
       if (may_be_idle) return id;
     } else if (worker.tasks.size() < fewest && worker.tasks.front().job == job) {
@@ -257,14 +266,20 @@ std::optional<Scheduler::Task> Scheduler::Assign() {
     // The other jobs get nothing more, so that one of their workers becomes free.
     if (unserved && (*unserved == 0 || workers > *unserved)) break;
     JobQueue& job = jobs_.at(id);
-    Batch& batch = *std::ranges::find_if(job.batches, &Batch::assignable);
-    const uint32_t rows = TaskRows(job, batch);
     const bool may_grow = workers < workers_per_job_;
-    const std::optional<WorkerId> worker = ChooseWorker(id, job.row_cost * rows, may_grow);
+    std::optional<WorkerId> worker;
+    // A batch whose own worker is busy must not hold up those that are bound to the others.
+    const auto found = std::ranges::find_if(job.batches, [&, job_id = id](const Batch& it) {
+      if (!it.assignable()) return false;
+      worker = ChooseWorker(job_id, it, may_grow);
+      return worker || !it.bound_to;
+    });
     if (!worker) {
       if (may_grow) unserved = workers;
       continue;
     }
+    Batch& batch = *found;
+    const uint32_t rows = TaskRows(job, batch);
     Rows& next = batch.waiting.back();
     const Task task = Give(*worker, id, batch, {next.first, rows});
     next = {next.first + rows, next.count - rows};

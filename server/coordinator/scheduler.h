@@ -91,7 +91,10 @@ class Scheduler {
 
   void AddJob(JobId job, JobOptions options);
   void RemoveJob(JobId job);
-  void Submit(JobId job, BatchId batch, uint32_t rows, bool urgent);
+  // A batch that is bound to a worker goes only to that one, or to its replacement, and after the
+  // earlier batches that are bound to it.
+  void Submit(JobId job, BatchId batch, uint32_t rows, bool urgent,
+              std::optional<WorkerId> bound_to = {});
   void Cancel(JobId job, BatchId batch);
   // Call this only while none of the batch's rows have been assigned.
   void SetWork(JobId job, BatchId batch, Work work);
@@ -146,6 +149,7 @@ class Scheduler {
     std::vector<Rows> suspects = {};                      // These rows wait for a new worker.
     Work work = Work::kMake;
     bool completed = false;
+    std::optional<WorkerId> bound_to = {};
 
     bool assignable() const { return !waiting.empty() && work != Work::kHold; }
     bool done() const { return waiting.empty() && suspects.empty() && running == 0; }
@@ -168,7 +172,7 @@ class Scheduler {
   Batch* Find(JobId job, BatchId batch);
   static void Record(Batch& batch, uint32_t first_row, Result result);
   static uint32_t TaskRows(const JobQueue& job, const Batch& batch);
-  std::optional<WorkerId> ChooseWorker(JobId job, Duration task_cost, bool may_be_idle) const;
+  std::optional<WorkerId> ChooseWorker(JobId job, const Batch& batch, bool may_be_idle) const;
   Task Give(WorkerId worker, JobId job, Batch& batch, Rows rows);
   std::optional<Task> AssignSuspects();
   // Queues the deliveries that are now due.

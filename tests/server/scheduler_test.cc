@@ -280,6 +280,28 @@ TEST(Scheduler, RowsDoNotWaitForAWorkerThatWillNotCome) {
   EXPECT_EQ(scheduler.Assign().value().worker, 2);
 }
 
+TEST(Scheduler, ABoundBatchWaitsForItsOwnWorkerAndHoldsUpNoOther) {
+  Scheduler scheduler(1s);
+  for (WorkerId id = 0; id < 2; ++id) scheduler.AddWorker(id);
+  scheduler.AddJob(1, {.splittable = false});
+  for (BatchId batch = 0; batch < 4; ++batch) scheduler.Submit(1, batch, 1, false, batch / 3);
+  const auto assigned = [&] {
+    std::string text;
+    while (const auto task = scheduler.Assign()) {
+      text += std::to_string(task->batch) + ">" + std::to_string(task->worker) + " ";
+    }
+    return text;
+  };
+  EXPECT_EQ(assigned(), "0>0 1>0 3>1 ");
+  for (int deaths = 0; deaths < 2; ++deaths) {
+    scheduler.Lose(0, 0, "killed");
+    scheduler.AddWorker(2 + deaths);
+    EXPECT_EQ(assigned(), "");
+    scheduler.AddWorker(0);
+    EXPECT_EQ(assigned(), "0>0 1>0 ");
+  }
+}
+
 // Runs ten ticks of one second. Returns the initial of each tick's verdict, or '.' if it had none.
 std::string Verdicts(Duration timeout, const std::function<uint64_t(int)>& status_at) {
   Scheduler scheduler(4s);

@@ -14,6 +14,7 @@
 namespace seedfeed {
 
 void BindDaemonClient(nanobind::module_& module);
+void BindDigest(nanobind::module_& module);
 void BindDocuments(nanobind::module_& module);
 void BindFork(nanobind::module_& module);
 void BindLocal(nanobind::module_& module);

@@ -43,4 +43,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   seedfeed::BindLocalCaches(module);
   seedfeed::BindLocal(module);
   seedfeed::BindDocuments(module);
+  seedfeed::BindDigest(module);
 }

@@ -55,6 +55,8 @@ class DaemonClient : public Engine<Delivery> {
   Delivery Take(const SharedRequest& request) override;
   // Like Take, but returns nothing if the batch has not come within kWaitSliceMilliseconds.
   std::optional<Delivery> Poll(const SharedRequest& request);
+  // Any thread may ring this doorbell to end a Poll early. It is null while no job is open.
+  SharedFd doorbell() const { return channel_ ? channel_->duplex.shared_doorbell() : nullptr; }
 
   // Returns the daemon's status, with this client's job or with all of the daemon's jobs.
   proto::Status Status(bool all_jobs = false);

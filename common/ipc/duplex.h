@@ -35,10 +35,12 @@ class Duplex {
   // ClearDoorbell().
   bool MaySleep() { return reader_.MaySleep(); }
   int doorbell() const { return doorbell_->get(); }
+  const SharedFd& shared_doorbell() const { return doorbell_; }
   void ClearDoorbell();
   // Makes this end's doorbell readable, so that the event loop returns to a ring that it did not
   // empty.
   void RingOwnDoorbell() { Ring(*doorbell_); }
+  static void Ring(const Fd& doorbell);
 
   WorkerStatus& worker() const { return header().worker; }
   TrainerStatus& trainer() const { return header().trainer; }
@@ -47,7 +49,6 @@ class Duplex {
   Duplex(std::span<const SharedFd> fds, bool coordinator);
   DuplexHeader& header() const { return *reinterpret_cast<DuplexHeader*>(mapping_.data()); }
   std::span<std::byte> Bytes(bool to_coordinator) const;
-  static void Ring(const Fd& doorbell);
 
   Mapping mapping_;
   SharedFd doorbell_;

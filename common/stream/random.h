@@ -30,6 +30,7 @@ enum Kind : uint32_t {
   kPythonCallKind = 9,
   kMixBlockKind = 10,
   kBucketsKind = 11,
+  kLaneKind = 12,
 };
 
 // A purpose selects one of a key's independent streams. `occurrence` numbers the ops of one kind.

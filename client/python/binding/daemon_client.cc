@@ -28,6 +28,15 @@ using Buffer = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig>;
 
 std::string AsString(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+SharedFd SegmentOf(const char* name, const std::vector<Buffer>& buffers) {
+  std::vector<std::span<const std::byte>> parts;
+  parts.reserve(buffers.size());
+  for (const Buffer& part : buffers) {
+    parts.push_back(std::as_bytes(std::span(part.data(), part.size())));
+  }
+  return MakeConstantSegment(name, parts);
+}
+
 // Duplicates the trainer's stdout or stderr, so that its workers can print to it.
 SharedFd DuplicateOutput(int fd) {
   Fd copy = Duplicate(fd);
@@ -98,16 +107,11 @@ class PyDaemonClient {
     for (const nb::bytes& entry : environment) command.add_environment(AsString(entry));
     command.set_directory(AsString(directory));
     command.set_output_in_envelope(true);
-    std::vector<std::span<const std::byte>> parts;
-    parts.reserve(dataset.size());
-    for (const Buffer& part : dataset) {
-      parts.push_back(std::as_bytes(std::span(part.data(), part.size())));
-    }
     Blocking([&] {
       const SharedFd output =
           PutInEnvelope({DuplicateOutput(STDOUT_FILENO), DuplicateOutput(STDERR_FILENO)});
       request.fds.insert(request.fds.begin(),
-                         {MakeConstantSegment("seedfeed-dataset", parts), output, output});
+                         {SegmentOf("seedfeed-dataset", dataset), output, output});
       client_->Open(std::move(request));
     });
   }
@@ -128,6 +132,11 @@ class PyDaemonClient {
     std::optional<Delivery> delivery;
     Blocking([&] { delivery = client_->Poll(request); });
     return delivery ? Wrap(request->step, std::move(*delivery)) : nb::none();
+  }
+
+  void Wake() {
+    const std::lock_guard queue_lock(queue_mutex_);
+    if (const SharedFd doorbell = doorbell_.lock()) Duplex::Ring(*doorbell);
   }
 
   void Drop(const SharedRequest& request) {
@@ -196,6 +205,8 @@ class PyDaemonClient {
       RunQueued();
       action();
       depth_ = client_->Depth();
+      const std::lock_guard queue_lock(queue_mutex_);
+      doorbell_ = client_->doorbell();
     });
   }
 
@@ -247,7 +258,8 @@ class PyDaemonClient {
   std::atomic<uint32_t> depth_ = 0;
   std::mutex queue_mutex_;
   std::deque<std::function<void()>> queued_;
-  BatchLayout layout_;  // Guarded by the GIL.
+  std::weak_ptr<const Fd> doorbell_;  // Guarded by queue_mutex_.
+  BatchLayout layout_;                // Guarded by the GIL.
 };
 
 }  // namespace
@@ -263,6 +275,11 @@ nb::list AsList(const BatchLayout& layout) {
 }
 
 void BindDaemonClient(nb::module_& module) {
+  module.def("constant_segment", [](const char* name, const std::vector<Buffer>& buffers) {
+    const int fd = fcntl(SegmentOf(name, buffers)->get(), F_DUPFD_CLOEXEC, 3);
+    if (fd < 0) FailErrno("cannot create shared memory");
+    return fd;
+  });
   nb::class_<OpenRequest>(module, "OpenRequest")
       .def_static("of_python", PythonRequest, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
                   nb::arg().none(), nb::arg())
@@ -270,6 +287,10 @@ void BindDaemonClient(nb::module_& module) {
                   [](const proto::Job& job, const KeptScan& scan) {
                     return MakeOpenRequest(job, scan.Whole());
                   })
+      .def("serve_lanes",
+           [](OpenRequest& self, uint32_t stride) {
+             self.open.mutable_python()->set_lane_stride(stride);
+           })
       .def("limit_substitutes", [](OpenRequest& self, const SubstitutePool& pool) {
         AttachSubstitutes(pool, self.open, self.fds);
       });
@@ -284,6 +305,7 @@ void BindDaemonClient(nb::module_& module) {
       .def("depth", &PyDaemonClient::Depth)
       .def("submit", &PyDaemonClient::Submit)
       .def("poll", &PyDaemonClient::Poll)
+      .def("wake", &PyDaemonClient::Wake)
       .def("drop", &PyDaemonClient::Drop)
       .def("status", &PyDaemonClient::Status)
       .def("close", &PyDaemonClient::Close);

@@ -112,8 +112,12 @@ nb::bytes AsBytes(std::span<T> values) {
 void BindPrefetcher(nb::module_& module) {
   error_type = nb::object(module.attr("Error")).release();
   not_pending_type = nb::exception<NotPending>(module, "NotPending", error_type).release();
-  nb::class_<Request>(module, "Request").def_ro("step", &Request::step);
+  nb::class_<Request>(module, "Request")
+      .def_ro("step", &Request::step)
+      .def_ro("urgent", &Request::urgent);
+  module.def("new_request", NewRequest);
   nb::class_<Rows>(module, "Rows")
+      .def_static("counted", Rows::Counted)
       .def(nb::init<const Step&, const std::vector<uint64_t>&>())
       .def("__len__", &Rows::size)
       .def_prop_ro("indices", [](Rows& self) { return AsBytes(self.header().indices()); })

@@ -30,6 +30,16 @@ class Rows {
     }
   }
 
+  // Builds the header of a batch whose rows are valid, and are numbered from `first`.
+  static Rows Counted(uint64_t first, uint32_t rows) {
+    Rows counted({.at = {}, .valid_rows = rows}, std::vector<uint64_t>());
+    counted.bytes_.resize(SlotHeader::Bytes(counted.rows_ = rows));
+    for (uint32_t row = 0; row < rows; ++row) {
+      counted.header().Record(row, first + row, first + row, rows);
+    }
+    return counted;
+  }
+
   uint32_t size() const { return rows_; }
   const std::string& objects() const { return objects_; }
   SlotHeader header() { return {bytes_.data(), rows_}; }

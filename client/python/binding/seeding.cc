@@ -79,6 +79,7 @@ void BindSeeding(nb::module_& module) {
   module.attr("BATCH_KIND") = +kPythonBatchKind;
   module.attr("SAMPLER_KIND") = +kPythonSamplerKind;
   module.attr("CALL_KIND") = +kPythonCallKind;
+  module.attr("LANE_KIND") = +kLaneKind;
   module.attr("SETUP_KIND") = +kPythonSetupKind;
 }
 

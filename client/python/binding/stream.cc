@@ -84,6 +84,15 @@ void BindJob(nb::module_& module) {
 
 void BindPlan(nb::module_& module) {
   nb::class_<Step>(module, "Step")
+      .def("__init__",
+           [](Step* self, const CursorTuple& at, uint32_t valid_rows,
+              const std::vector<std::pair<uint64_t, uint64_t>>& samples, const nb::bytes& objects) {
+             new (self) Step{.at = AsCursor(at),
+                             .valid_rows = valid_rows,
+                             .objects = {objects.c_str(), objects.size()}};
+             for (const auto& [index, visit] : samples) self->samples.push_back({index, visit});
+           })
+      .def_ro("valid_rows", &Step::valid_rows)
       .def_prop_ro("cursor", [](const Step& self) { return AsTuple(self.at); })
       .def_prop_ro("after", [](const Step& self) { return self.after; })
       .def_prop_ro("samples", [](const Step& self) { return AsList(self.samples); })
@@ -223,6 +232,7 @@ void BindProgress(nb::module_& module) {
              return self.Saved();
            })
       .def("end", &Progress::End)
+      .def("finish", &Progress::Finish)
       .def("restore", &Progress::Restore);
 }
 

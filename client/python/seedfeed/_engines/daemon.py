@@ -24,15 +24,23 @@ class DaemonEngine(ABC):
         self.depth = client.depth
         self.submit = client.submit
         self.drop = client.drop
+        self.wake = client.wake
 
     @abstractmethod
-    def _read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
+    def read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
         """Returns the batch in `slot`. Its arrays are views of the slot, unless `copy` is set."""
 
     def _waiting(self) -> None:  # noqa: B027
         """Called again and again while a batch is late."""
 
     def take(self, request: _core.Request) -> tuple[Any, _core.Rows]:
+        # Each try waits only briefly, so that signal handlers can run in between.
+        while (taken := self.take_or_wake(request)) is None:
+            pass
+        return taken
+
+    def take_or_wake(self, request: _core.Request) -> tuple[Any, _core.Rows] | None:
+        """Returns nothing if the batch has not come after a short wait, which `wake` ends."""
         try:
             return self._receive(request)
         except BaseException as error:
@@ -41,12 +49,18 @@ class DaemonEngine(ABC):
             traceback.clear_frames(error.__traceback__)
             raise
 
-    def _receive(self, request: _core.Request) -> tuple[Any, _core.Rows]:
-        # Each poll waits only briefly, so that signal handlers can run between polls.
-        while (delivery := self._client.poll(request)) is None:
+    def _receive(self, request: _core.Request) -> tuple[Any, _core.Rows] | None:
+        if (delivery := self._client.poll(request)) is None:
             self._waiting()
+            return None
         rows, slot, offsets, copy = delivery
-        return self._read(len(rows), slot, offsets, copy), rows
+        return self.read(len(rows), slot, offsets, copy), rows
+
+    def take_slot(self, request: _core.Request) -> tuple[NDArray[np.uint8], list[int]]:
+        """Waits for a batch, and returns its slot and offsets for another process to read."""
+        while (delivery := self._client.poll(request)) is None:
+            pass
+        return delivery[1:3]
 
     def stats(self) -> dict[str, Any]:
         text, daemon_restarts = self._client.status()

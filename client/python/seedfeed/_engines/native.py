@@ -12,7 +12,7 @@ from seedfeed._fields import Field, flattened, grouped, record_type
 
 _RAGGED_ROW_WORDS = 4  # A RaggedRow (common/ipc/layout.h) is an offset and three extents.
 
-# It takes what DaemonEngine._read does, but with only its own field's offset.
+# It takes what DaemonEngine.read does, but with only its own field's offset.
 _FieldReader = Callable[[int, NDArray[np.uint8], int, bool], Any]
 
 
@@ -67,6 +67,6 @@ class NativeEngine(DaemonEngine):
             for it in fields
         ]
 
-    def _read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
+    def read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
         values = [read(rows, slot, at, copy) for read, at in zip(self._readers, offsets)]  # noqa: B905
         return self._type(*grouped(self._fields, values).values() if self._has_views else values)

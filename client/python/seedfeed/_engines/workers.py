@@ -48,6 +48,7 @@ class WorkerEngine(DaemonEngine):
         self._pickled: PickledDataset | None = None
         self._modules: list[str] | None = None
         self._delivered = False  # Whether the current snapshots have led to a batch.
+        self._lost = 0  # How often they have been replaced since the last batch.
         self._next_check = 0.0
         # A thread that asks for stats may meet the same fault as the one that takes batches.
         self._replacing = threading.RLock()
@@ -75,10 +76,9 @@ class WorkerEngine(DaemonEngine):
         self._dismissed, self._snapshots = self._snapshots or self._dismissed, None
         self._end()
 
-    def take(self, request: _core.Request) -> tuple[Any, _core.Rows]:
-        self._next_check = 0.0
-        taken = self._recovering(super().take, request)
-        self._delivered = True
+    def take_or_wake(self, request: _core.Request) -> tuple[Any, _core.Rows] | None:
+        if (taken := self._recovering(super().take_or_wake, request)) is not None:
+            self._delivered, self._lost, self._next_check = True, 0, 0.0
         return taken
 
     def stats(self) -> dict[str, Any]:
@@ -123,19 +123,21 @@ class WorkerEngine(DaemonEngine):
 
     def _recovering(self, action: Callable[..., _T], *requests: _core.Request) -> _T:
         """Runs an action, again with other workers if it failed only because they were forks."""
-        for lost in count():
+        while True:
             workers_id = self._workers_id
             try:
                 return action(*requests)
             except Exception as error:
                 with self._replacing:
                     replaced = self._workers_id != workers_id and isinstance(error, _core.Error)
-                    if lost == _MAX_LOST_SNAPSHOTS or not (replaced or self._recover_from(error)):
+                    self._lost += 1
+                    is_hopeless = self._lost > _MAX_LOST_SNAPSHOTS
+                    if is_hopeless or not (replaced or self._recover_from(error)):
+                        self._lost = 0
                         raise
             for request in requests:
                 self.drop(request)
             self.submit([*requests])
-        raise AssertionError
 
     def _recover_from(self, error: Exception) -> bool:
         if self._snapshots is None:
@@ -189,8 +191,13 @@ class WorkerEngine(DaemonEngine):
             stacklevel=2,
         )
 
-    def _read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
-        return read_slot(slot, offsets[0], copy, self._pickled.by_value if self._pickled else [])
+    @property
+    def by_value(self) -> list[Any]:
+        """The classes and functions that the workers got by value. A batch names them by place."""
+        return self._pickled.by_value if self._pickled else []
+
+    def read(self, rows: int, slot: NDArray[np.uint8], offsets: list[int], copy: bool) -> Any:
+        return read_slot(slot, offsets[0], copy, self.by_value)
 
 
 def _working_directory() -> bytes:

@@ -234,6 +234,22 @@ def test_a_sample_that_always_kills_is_named_after_three_tries(crash, cause):
     assert loader.stats()["worker_restarts"] == 3
 
 
+def test_stacks_are_shown_though_the_trainer_has_reset_faulthandlers_signals(tmp_path):
+    code = """
+        import ctypes, faulthandler, signal, time, pytest, seedfeed as sf
+        faulthandler.enable()
+        faulthandler.register(signal.SIGURG)
+        for number in (signal.SIGSEGV, signal.SIGURG):
+            signal.signal(number, signal.SIG_DFL)  # Lightning does this at the end of a fit.
+        def crash(batch): ctypes.string_at(0)
+        def hang(batch): time.sleep(60)
+        for fault, timeout in ((crash, 0), (hang, 0.3)):
+            with pytest.raises(sf.Error, match=f"line .* in {fault.__name__}"):
+                list(sf.DataLoader(range(1), num_workers=1, collate_fn=fault, timeout=timeout))
+    """
+    run(script(tmp_path, code))
+
+
 def test_workers_that_die_in_setting_up_cause_an_error_and_no_storm():
     loader = sf.DataLoader(NOISY, num_workers=1, worker_init_fn=lambda _: os._exit(7))
     with pytest.raises(sf.Error, match="status 7 while setting up"):

@@ -11,6 +11,7 @@ if TYPE_CHECKING or HAVE_TORCH:
     from torch.nn import Module
     from torch.utils.data import (
         BatchSampler,
+        ChainDataset,
         ConcatDataset,
         DataLoader,
         Dataset,
@@ -27,6 +28,8 @@ else:
     _T = TypeVar("_T")
 
     class BatchSampler: ...
+
+    class ChainDataset: ...
 
     class ConcatDataset: ...
 
@@ -58,6 +61,7 @@ else:
 __all__ = [
     "HAVE_TORCH",
     "BatchSampler",
+    "ChainDataset",
     "ConcatDataset",
     "DataLoader",
     "Dataset",

@@ -8,8 +8,8 @@ import numpy as np
 from seedfeed import _core
 from seedfeed._torch import HAVE_TORCH, torch
 from seedfeed._worker.faults import from_signal_handler
-from seedfeed._worker.fetch import Fetcher, FetchSpec, Task, annotated
-from seedfeed._worker.seeding import borrowing
+from seedfeed._worker.fetch import FetchSpec, Task, annotated
+from seedfeed._worker.seeding import borrowing, cleaning_up
 
 
 class InlineEngine:
@@ -30,7 +30,7 @@ class InlineEngine:
         caches: _core.LocalCaches,
         could_be_native: bool,
     ) -> None:
-        self._fetcher = Fetcher(spec, np.empty)
+        self._fetcher = spec.fetcher(np.empty, lambda row: None)
         self._substitutes = substitutes
         self._caches = caches
         self._could_be_native = could_be_native
@@ -52,13 +52,24 @@ class InlineEngine:
         # A worker has one thread, and has gradients enabled.
         threads = torch.get_num_threads() if HAVE_TORCH else 1
         disabled = HAVE_TORCH and not torch.is_grad_enabled()
-        caches = _core.use_caches(self._caches)
-        try:
+
+        def as_a_worker() -> tuple[Any, list[int]]:
             if threads != 1:
                 torch.set_num_threads(1)
             if disabled:
                 torch.set_grad_enabled(True)
             return self._fetcher.fetch(task)
+
+        def put_back() -> None:
+            _core.use_caches(caches)
+            if threads != 1:
+                torch.set_num_threads(threads)
+            if disabled:
+                torch.set_grad_enabled(False)
+
+        caches = _core.use_caches(self._caches)
+        try:
+            return cleaning_up(put_back, as_a_worker)
         except Exception as error:
             if from_signal_handler(error):
                 raise
@@ -67,15 +78,13 @@ class InlineEngine:
             if noted is error:
                 raise
             raise noted from error
-        finally:
-            _core.use_caches(caches)
-            if threads != 1:
-                torch.set_num_threads(threads)
-            if disabled:
-                torch.set_grad_enabled(False)
 
     def drop(self, request: _core.Request) -> None:
         """Does nothing, since no batch is made ahead."""
+
+    def dismiss(self) -> None:
+        """Frees what the pass has left, such as an iterable dataset's buffers."""
+        vars(self).pop("_fetcher", None)
 
     def stats(self) -> dict[str, Any]:
         advice = "seedfeed.native(dataset) would run this dataset in C++, so give the loader that"

@@ -57,6 +57,16 @@ def tensor_from(
     return tensor.requires_grad_() if requires_grad else tensor
 
 
+def reduce_with_storage(tensor: Any, storages: dict[tuple[int, int], NDArray[np.uint8]]) -> Any:
+    """Pickles each storage once, as an array of bytes, so that its views still share memory."""
+    storage = tensor.untyped_storage()
+    key = (storage.data_ptr(), storage.nbytes())
+    if key not in storages:
+        storages[key] = torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
+    layout = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+    return tensor_from, (storages[key], tensor.dtype, *layout, tensor.requires_grad)
+
+
 def subclass_from(
     data: Any, kind: type[Tensor], attributes: dict[str, Any], requires_grad: bool
 ) -> Tensor:

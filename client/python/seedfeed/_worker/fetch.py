@@ -4,7 +4,7 @@ import pickle
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from seedfeed import _core
 from seedfeed._errors import length_of
@@ -39,6 +39,26 @@ def set_worker_info(info: WorkerInfo) -> None:
         _worker_info = worker._worker_info = worker.WorkerInfo(**vars(info))
 
 
+class Task(NamedTuple):
+    """The samples of one batch."""
+
+    seed: int
+    epoch: int
+    samples: list[tuple[int, int]]  # Each is (index, visit).
+    objects: bytes = b""  # A pickle of each row's index, if any is not its number.
+    substitutes: _core.SubstitutePool | None = None  # None stands for every sample.
+
+
+class Fetching(Protocol):
+    """Makes a task's batch. Fetcher documents the methods."""
+
+    seeders: list[Seeder]
+
+    def fetch_without_drawing(self, task: Task) -> tuple[Any, list[int]] | None: ...
+    def fetch(self, task: Task) -> tuple[Any, list[int]]: ...
+    def doing(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class FetchSpec:
     dataset: Any
@@ -48,15 +68,17 @@ class FetchSpec:
     as_torch: bool = False
     replace: bool = False
 
+    def set_up_worker(self, number: int) -> None:
+        if self.worker_init_fn is not None:
+            self.worker_init_fn(number)
 
-class Task(NamedTuple):
-    """The samples of one batch."""
+    def fetcher(self, allocate: Allocate, working: Callable[[int], None]) -> Fetching:
+        return Fetcher(self, allocate, working)
 
-    seed: int
-    epoch: int
-    samples: list[tuple[int, int]]  # Each is (index, visit).
-    objects: bytes = b""  # A pickle of each row's index, if any is not its number.
-    substitutes: _core.SubstitutePool | None = None  # None stands for every sample.
+    def collator(self, allocate: Allocate) -> Callable[[Any], Any]:
+        return self.collate_fn or (
+            Collator(allocate, self.as_torch) if self.batched else default_for(False, self.as_torch)
+        )
 
 
 def row_as_index(row: int) -> int:
@@ -78,9 +100,7 @@ class Fetcher:
         self._seeder = Seeder(spec.dataset)
         self._batch_seeder = Seeder(spec.collate_fn, collates=True) if spec.collate_fn else None
         self.seeders = [self._seeder, *([self._batch_seeder] if self._batch_seeder else [])]
-        self._collate = spec.collate_fn or (
-            Collator(allocate, spec.as_torch) if spec.batched else default_for(False, spec.as_torch)
-        )
+        self._collate = spec.collator(allocate)
         stacks = spec.batched and spec.as_torch and spec.collate_fn is None
         self._reader = Reader(spec.dataset, spec.batched, allocate if stacks else None)
         self._drew = False  # Whether the latest call of __getitems__ drew from a generator.

@@ -27,7 +27,7 @@ from seedfeed import _core
 from seedfeed._torch import HAVE_TORCH, torch
 from seedfeed._worker import arrays, collate
 from seedfeed._worker.generators import KINDS, global_generators
-from seedfeed._worker.search import find
+from seedfeed._worker.search import path_to
 
 _ALIGNMENT = 64
 _SMALLEST_SHARED = 256  # An array of fewer bytes stays in the pickle.
@@ -117,7 +117,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind in (np.ndarray, np.memmap):
             return _by_path(value) or self._array(np.asarray(value))
         if arrays.is_plain_tensor(value):
-            return self._tensor(value)
+            self.has_shared_tensor |= value.is_shared()
+            return arrays.reduce_with_storage(value, self._storages)
         if issubclass(kind, KINDS) and id(value) in self._globals:
             return _global_generator, (self._globals[id(value)],)
         if kind is ModuleType:
@@ -143,21 +144,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         block = pickle.PickleBuffer(arrays.bytes_of(dense))
         return arrays.array_from, (block, array.dtype, dense.shape, back)
 
-    def _tensor(self, tensor: Any) -> Any:
-        """Pickles a tensor's storage once, so that its views still share memory in the worker."""
-        self.has_shared_tensor |= tensor.is_shared()
-        storage = tensor.untyped_storage()
-        key = (storage.data_ptr(), storage.nbytes())
-        if key not in self._storages:
-            self._storages[key] = torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
-        layout = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
-        return arrays.tensor_from, (
-            self._storages[key],
-            tensor.dtype,
-            *layout,
-            tensor.requires_grad,
-        )
-
     def unregister(self) -> None:
         for module in self._registered:
             cloudpickle.unregister_pickle_by_value(module)
@@ -173,12 +159,8 @@ def _pickler(file: Any, blocks: list[NDArray[np.uint8]]) -> Iterator[_Pickler]:
 
 
 def _explain(named: dict[str, Any], culprit: Any, error: Exception) -> _core.Error:
-    paths = (
-        name + path
-        for name, value in named.items()
-        for path, found in find(value, (type(culprit),)).items()
-        if found is culprit
-    )
+    found = ((name, path_to(value, culprit)) for name, value in named.items())
+    paths = (name + path for name, path in found if path is not None)
     return _core.Error(
         f"cannot send {next(paths, 'a part of the dataset')}, a {type(culprit).__name__}, to "
         f"clean processes: {error}. Create it at first use in __getitem__ or in worker_init_fn, "

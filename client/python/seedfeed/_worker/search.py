@@ -25,7 +25,7 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.ge
 
 
 @functools.cache
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
     """Returns whether a module is an installed library, whose globals are not searched."""
     path = getattr(sys.modules.get(module or ""), "__file__", None) or ""
     ours = (module or "").partition(".")[0] == "seedfeed"
@@ -49,14 +49,31 @@ def _function_parts(function: FunctionType) -> Iterator[tuple[str, Any]]:
             continue
     yield "__defaults__", function.__defaults__
     yield "__kwdefaults__", function.__kwdefaults__
-    if _is_library(function.__module__):
+    if is_library(function.__module__):
         return
     names = sorted(_names(function.__code__))
     for name in names:
         value = function.__globals__.get(name)
-        if isinstance(value, ModuleType) and not _is_library(value.__name__):
+        if isinstance(value, ModuleType) and not is_library(value.__name__):
             yield from ((f"{name}.{inner}", vars(value).get(inner)) for inner in names)
         yield name, value
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Returns what an object has in its __dict__ and its slots."""
+    kind = type(value)
+    attributes = {}
+    if kind.__dictoffset__:
+        with suppress(AttributeError):  # A TypeVar has room for attributes, but no __dict__.
+            attributes.update(object.__getattribute__(value, "__dict__"))
+    for base in kind.__mro__[:-1]:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if type(slot).__name__ == "member_descriptor":
+                try:
+                    attributes[name] = slot.__get__(value)
+                except AttributeError:
+                    continue
+    return attributes
 
 
 def parts(value: Any) -> Iterator[tuple[str, Any]]:
@@ -79,24 +96,14 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
             yield f".{name}", getattr(value, name, None)
     elif issubclass(kind, type):
         for base in value.__mro__:
-            if not _is_library(base.__module__):
+            if not is_library(base.__module__):
                 yield from ((f".{name}", vars(base)[name]) for name in sorted(vars(base)))
         return
     if issubclass(kind, ModuleType):
         return
-    attributes = {}
-    if kind.__dictoffset__:
-        with suppress(AttributeError):  # A TypeVar has room for attributes, but no __dict__.
-            attributes.update(object.__getattribute__(value, "__dict__"))
-    for base in kind.__mro__[:-1]:
-        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
-            if type(slot).__name__ == "member_descriptor":
-                try:
-                    attributes[name] = slot.__get__(value)
-                except AttributeError:
-                    continue
+    attributes = attributes_of(value)
     yield from ((f".{name}", attributes[name]) for name in sorted(attributes, key=str))
-    if not _is_library(kind.__module__):
+    if not is_library(kind.__module__):
         yield ".__class__", kind
 
 
@@ -130,3 +137,13 @@ def find(root: Any, kinds: tuple[type, ...], ignored: Iterable[Any] = ()) -> dic
             children = list(rest) if any(known.startswith(path) for known in found) else []
         queue.extend((path + suffix, item) for suffix, item in children if type(item) not in leaves)
     return found
+
+
+def path_to(root: Any, value: Any) -> str | None:
+    return next((path for path, it in find(root, (type(value),)).items() if it is value), None)
+
+
+def find_named(root: Any, module: str, *names: str) -> list[Any]:
+    """Finds the objects of a library's classes. There are none if it has not been imported."""
+    kinds = tuple(filter(None, (getattr(sys.modules.get(module), name, None) for name in names)))
+    return [*find(root, kinds).values()] if kinds else []

@@ -7,6 +7,7 @@ import threading
 import warnings
 import zlib
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,7 +22,7 @@ _T = TypeVar("_T")
 # This holds the current key, as (seed, epoch, index, visit, kind), the generator that rng() made
 # for that key if it has been called, the number of calls of native_key, and the keys that
 # key_for_call has given.
-_current: list[Any] = [None, None, 0, None]
+current_key: list[Any] = [None, None, 0, None]
 
 
 def rng() -> np.random.Generator:
@@ -31,14 +32,14 @@ def rng() -> np.random.Generator:
     which repeat this is. Outside a loader it is seeded from numpy.random, so a dataset that uses it
     can still be indexed by hand.
     """
-    if _current[0] is None:
+    if current_key[0] is None:
         return np.random.default_rng(np.random.randint(2**32, size=4, dtype=np.uint32))
-    if _current[1] is None:
-        seed, epoch, index, visit, kind = _current[0]
+    if current_key[1] is None:
+        seed, epoch, index, visit, kind = current_key[0]
         key = np.array([seed, 1 << 32 | kind], np.uint64)
         counter = np.array([0, visit, index, epoch], np.uint64)
-        _current[1] = np.random.Generator(np.random.Philox(key=key, counter=counter))
-    generator: np.random.Generator = _current[1]
+        current_key[1] = np.random.Generator(np.random.Philox(key=key, counter=counter))
+    generator: np.random.Generator = current_key[1]
     return generator
 
 
@@ -47,13 +48,13 @@ def native_key() -> tuple[int, int, int, int]:
 
     A sample's first call gets the key that a native worker would have used.
     """
-    if _current[0] is None:
+    if current_key[0] is None:
         word = (
             torch.empty((), dtype=torch.int64).random_() if HAVE_TORCH else np.random.randint(2**63)
         )
         return int(word), 0, 0, 0
-    (seed, epoch, index, visit, kind), _, calls, _ = _current
-    _current[2] += 1
+    (seed, epoch, index, visit, kind), _, calls, _ = current_key
+    current_key[2] += 1
     if calls > 0 or kind != _core.SAMPLE_KIND:
         words = _core.key_words(seed, epoch, index, visit, _core.CALL_KIND, calls % 2**32)
         seed = words[kind - _core.SAMPLE_KIND]
@@ -66,14 +67,14 @@ def key_for_call() -> tuple[int, int, int, int]:
     Programs repeat torchvision's draws, for an image and its mask, by seeding torch's generator or
     putting its state back. So a word of that generator tells which calls must have the same key.
     """
-    if _current[0] is None or not HAVE_TORCH:
+    if current_key[0] is None or not HAVE_TORCH:
         return native_key()
     word = int(torch.empty((), dtype=torch.int64).random_())
-    seed, epoch, index, visit, kind = _current[0]
+    seed, epoch, index, visit, kind = current_key[0]
     if torch.initial_seed() != _core.key_words(seed, epoch, index, visit, kind, 0)[2] >> 1:
         return word, 0, 0, 0
-    given: dict[int, tuple[int, int, int, int]] = _current[3] or {}
-    _current[3] = given
+    given: dict[int, tuple[int, int, int, int]] = current_key[3] or {}
+    current_key[3] = given
     return given.get(word) or given.setdefault(word, native_key())
 
 
@@ -112,15 +113,15 @@ class Seeder:
             fill(word)
         for occurrence, salt, fill in self._seed_held:
             fill(_core.key_words(seed, epoch, index, visit, kind, occurrence)[0] ^ salt)
-        _current[:] = (seed, epoch, index, visit, kind), None, 0, None
+        current_key[:] = (seed, epoch, index, visit, kind), None, 0, None
 
     def save(self) -> list[Any]:
-        return [*[handle.save() for handle in self._handles], _current[:]]
+        return [*[handle.save() for handle in self._handles], current_key[:]]
 
     def restore(self, states: list[Any]) -> None:
         for handle, state in zip(self._handles, states):  # noqa: B905
             handle.restore(state)
-        _current[:] = states[-1]
+        current_key[:] = states[-1]
 
     def has_drawn(self, since: list[Any]) -> bool:
         """Returns whether any generator has been used since `save` returned these states."""
@@ -146,13 +147,34 @@ def _take_turn() -> Any:
     The holder may be waiting for this very thread. So a holder that stands still loses its lock.
     """
     while True:
-        lock, key = _lock, _current[0]
-        if lock.acquire(timeout=_PATIENCE):
+        lock, key = _lock, current_key[0]
+        try:
+            is_held = lock.acquire(timeout=_PATIENCE)
+        except BaseException:
+            with suppress(RuntimeError):  # An interrupt may come during the wait, or after it.
+                lock.release()
+            raise
+        if is_held:
             if lock is _lock:
                 return lock
             lock.release()
-        elif lock is _lock and key is _current[0]:
+        elif lock is _lock and key is current_key[0]:
             _new_lock()
+
+
+def cleaning_up(clean_up: Callable[[], None], action: Callable[..., _T], *arguments: Any) -> _T:
+    """Runs an action and then a clean-up, which must be safe to run twice.
+
+    Unlike a `finally` clause, this starts the clean-up again if an interrupt comes within it.
+    """
+    try:
+        try:
+            return action(*arguments)
+        finally:
+            clean_up()
+    except BaseException:
+        clean_up()
+        raise
 
 
 def borrowing(seeders: Iterable[Seeder], action: Callable[..., _T], *arguments: Any) -> _T:
@@ -160,16 +182,18 @@ def borrowing(seeders: Iterable[Seeder], action: Callable[..., _T], *arguments: 
 
     The global generators belong to the whole process, so threads take turns.
     """
-    lock, process, saved = _take_turn(), os.getpid(), []
+
+    def put_back() -> None:
+        for seeder, states in saved:
+            seeder.restore(states)
+
+    saved: list[tuple[Seeder, list[Any]]] = []
+    process, lock = os.getpid(), _take_turn()
     try:
         saved = [(seeder, seeder.save()) for seeder in seeders]
-        return action(*arguments)
+        return cleaning_up(put_back, action, *arguments)
     finally:
-        try:
-            for seeder, states in saved:
-                seeder.restore(states)
-        finally:
-            lock.release()
+        lock.release()
         if lock is not _lock and process == os.getpid():
             warnings.warn(
                 f"a sample or a sampler took over {_PATIENCE:g} seconds while another thread's "

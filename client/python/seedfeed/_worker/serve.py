@@ -6,10 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from seedfeed import _core
 from seedfeed._torch import HAVE_TORCH, Tensor, torch
 from seedfeed._worker import collate
-from seedfeed._worker.fetch import Fetcher, FetchSpec, Task, WorkerInfo, set_worker_info
+from seedfeed._worker.fetch import Fetching, FetchSpec, Task, WorkerInfo, set_worker_info
 from seedfeed._worker.hand_over import SlotWriter
 from seedfeed._worker.seeding import Seeder
 
@@ -44,22 +46,21 @@ class _Worker:
         self._link = link
         self._prefetch = 1
         self._writer = SlotWriter(lambda size: link.slot(size, self._prefetch))
-        self._fetcher: Fetcher | Exception
+        self._fetcher: Fetching | Exception
         try:
             self._fetcher = self._set_up(number, get_work())
         except Exception as error:
             self._fetcher = error  # Every batch then fails with this error.
 
-    def _set_up(self, number: int, work: Work) -> Fetcher:
+    def _set_up(self, number: int, work: Work) -> Fetching:
         self._writer.set_by_value(work.by_value)
         seed, epoch, rank, workers, self._prefetch = work.setup
         key = (seed, epoch, number, rank, _core.SETUP_KIND)
         Seeder(None).seed(*key)
         own_seed = _core.key_words(*key, 0)[2] >> 1  # torch.initial_seed() now returns this.
         set_worker_info(WorkerInfo(number, workers, own_seed, work.spec.dataset))
-        if work.spec.worker_init_fn is not None:
-            work.spec.worker_init_fn(number)
-        return Fetcher(work.spec, self._writer.allocate, self._link.working)
+        work.spec.set_up_worker(number)
+        return work.spec.fetcher(self._writer.allocate, self._link.working)
 
     def serve(self) -> NoReturn:
         link, writer, fetcher = self._link, self._writer, self._fetcher
@@ -92,10 +93,23 @@ def flush_output() -> None:
             pass
 
 
+def _keep_freed_memory() -> None:
+    """Keeps glibc from returning each batch's freed samples to the kernel, to be faulted in again.
+
+    It keeps up to twice the largest mapped block that was freed, if that is under 32 MiB. Unlike
+    mallopt, this leaves the user's own MALLOC_ settings in force.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
 def serve(link: _core.WorkerLink, number: int, get_work: Callable[[], Work]) -> None:
     """Makes batches until the coordinator dismisses this worker."""
+    # faulthandler installs no handler that it believes it has, though Lightning may have reset it.
+    faulthandler.disable()
+    faulthandler.unregister(_core.STACK_SIGNAL)
     faulthandler.enable(link.stack_fd, all_threads=False)
     faulthandler.register(_core.STACK_SIGNAL, link.stack_fd, all_threads=False)
+    _keep_freed_memory()
     if HAVE_TORCH:
         torch.set_num_threads(1)
         torch.set_grad_enabled(True)

@@ -24,13 +24,13 @@ from seedfeed._worker import pickled_dataset
 from seedfeed._worker.serve import Work, flush_output, serve
 
 # The user's objects are pickled under their argument names, which an error about pickling shows.
-_USERS = ("dataset", "collate_fn", "worker_init_fn")
+USERS = ("dataset", "collate_fn", "worker_init_fn")
 
 
 def pack(work: Work) -> dict[str, Any]:
     """Returns the values to pickle for the workers."""
-    rest: dict[str, Any] = dict.fromkeys(_USERS)
-    users = {name: getattr(work.spec, name) for name in _USERS}
+    rest: dict[str, Any] = dict.fromkeys(USERS)
+    users = {name: getattr(work.spec, name) for name in USERS}
     return {**users, "work": Work(replace(work.spec, **rest), work.setup)}
 
 

@@ -18,6 +18,7 @@ class EpochRelay:
         self._sampler = sampler
         self.listeners: weakref.WeakSet[_Listener] = weakref.WeakSet()
         self.told: int | None = None  # The epoch of the latest call to tell_sampler.
+        self.further: tuple[tuple[Any, ...], dict[str, Any]] = (), {}  # The last call's arguments.
 
     @classmethod
     def of(cls, sampler: Any) -> "EpochRelay":
@@ -40,6 +41,7 @@ class EpochRelay:
             type(self._sampler).set_epoch(self._sampler, _core.main_epoch(epoch))
 
     def __call__(self, epoch: int, *args: Any, **kwargs: Any) -> Any:
+        self.further = args, kwargs
         for listener in list(self.listeners):
             listener.hear_epoch(whole_number("epoch", epoch))
         return type(self._sampler).set_epoch(self._sampler, epoch, *args, **kwargs)

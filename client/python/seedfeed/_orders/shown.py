@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from seedfeed._errors import length_of, whole_number
 from seedfeed._orders.order import Batching
@@ -13,6 +13,18 @@ from seedfeed._worker.search import find
 
 def holds_view(sampler: Any) -> bool:
     return bool(find(sampler, (View,)))
+
+
+class Shown(Protocol):
+    """What a driver needs of a loader's samplers. ShownSamplers documents it."""
+
+    sampler: Any
+    batch_sampler: Any
+
+    def count_steps(self) -> int | None: ...
+    def read(
+        self, samples: int | None, sampler: Any, batch_sampler: Any
+    ) -> tuple[Sampling, Batching, bool]: ...
 
 
 class ShownSamplers:

@@ -9,7 +9,7 @@ from typing import Any
 
 from seedfeed import _core
 
-_OWN = {"start_method": str, "contents": str, "sampler": dict}
+_OWN = {"start_method": str, "contents": str, "sampler": dict, "lanes": dict}
 
 
 def with_details(text: str, own: dict[str, Any]) -> dict[str, Any]:

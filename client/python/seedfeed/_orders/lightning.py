@@ -50,6 +50,7 @@ class Training(NamedTuple):
 
     epoch: int  # Lightning tells this only to samplers that have set_epoch.
     state: Any  # Lightning saves a loader's state at an epoch's end, but does not restore that one.
+    early: bool  # The batch is taken ahead of the loop, for whichever epoch has one.
 
 
 def training(caller: FrameType, loader: Any) -> Training | None:
@@ -57,15 +58,18 @@ def training(caller: FrameType, loader: Any) -> Training | None:
     for frame in _frames(caller) if _is_combining(caller) else ():
         if _module(frame).endswith((".evaluation_loop", ".prediction_loop")):
             break
-        if _module(frame).endswith(".fit_loop") and frame.f_code.co_name == "advance":
+        # setup_data takes the first batch of a loader that has no length.
+        in_loop = frame.f_code.co_name in ("advance", "setup_data")
+        if in_loop and _module(frame).endswith(".fit_loop"):
             loop = frame.f_locals["self"]
             epoch = int(loop.epoch_progress.current.processed)
+            early = frame.f_code.co_name == "setup_data"
             states = getattr(loop, "_combined_loader_states_to_load", [])
             if not states or _first_epochs.setdefault(loop, epoch) != epoch:
-                return Training(epoch, None)
+                return Training(epoch, None, early)
             stateful = [it for it in loop._combined_loader.flattened if hasattr(it, "state_dict")]
             own = (state for it, state in zip(stateful, states, strict=False) if it is loader)
-            return Training(epoch, next(own, None))
+            return Training(epoch, next(own, None), early)
     return None
 
 
@@ -79,6 +83,19 @@ def fabric_sets_epoch() -> bool:
     """Returns whether Fabric is calling set_epoch, with a count that starts at 0 in each run."""
     frame = _calling("fabric.wrappers", "__iter__")
     return frame is not None and _calling("fabric.utilities.data", "_set_sampler_epoch") is not None
+
+
+def is_starting_epoch() -> bool:
+    return _calling(".fit_loop", "on_advance_start") is not None
+
+
+def holds_batch_ahead() -> bool:
+    """Returns whether Lightning is saving a state after it has taken a batch before its turn.
+
+    It takes one from a loader that has no length, to learn where the epoch ends.
+    """
+    frame = _calling(".fit_loop", "on_save_checkpoint")
+    return bool(frame and getattr(frame.f_locals["self"]._data_fetcher, "batches", None))
 
 
 def _is_ours(loader: Any) -> bool:

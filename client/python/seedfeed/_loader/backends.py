@@ -59,6 +59,7 @@ class Backend(ABC):
 
     default_workers: int
     start_method: StartMethod | None = None
+    shares_engines = True  # Whether passes that run at the same time may use one engine.
     starts_at_once: bool  # Whether an engine is opened as soon as the loader is made.
 
     def __init__(self, batched: bool, as_torch: bool) -> None:
@@ -92,6 +93,9 @@ class Backend(ABC):
 
     def rest(self, engine: Engine) -> None:  # noqa: B027
         """Called when the last pass has left an engine whose workers are not kept."""
+
+    def close(self) -> None:  # noqa: B027
+        """Called when the loader is closed, after its engines."""
 
 
 def _tuning(arguments: Arguments, queues: int) -> dict[str, Any]:
@@ -156,6 +160,28 @@ class PythonBackend(Backend):
         """Returns what the workers read."""
         return arguments.dataset
 
+    def fetch_spec(self, arguments: Arguments, order: Order) -> FetchSpec:
+        default_collation = collate.is_default(arguments.collate_fn, self.batched)
+        return FetchSpec(
+            self.dataset_for(arguments, order.spec.dataset),
+            None if default_collation else arguments.collate_fn,
+            arguments.worker_init_fn,
+            self.batched,
+            self.as_torch,
+            replace=arguments.on_error == "replace",
+        )
+
+    # An iterable dataset's backend overrides the next three.
+
+    def count_workers(self, arguments: Arguments, order: Order) -> int:
+        return arguments.num_workers
+
+    def for_workers(self, spec: FetchSpec, method: str) -> FetchSpec:
+        return spec
+
+    def finish_request(self, request: _core.OpenRequest, purpose: Purpose) -> _core.OpenRequest:
+        return purpose.limited(request)
+
     def open(
         self,
         arguments: Arguments,
@@ -164,16 +190,8 @@ class PythonBackend(Backend):
         idle: tuple[Engine, Purpose] | None,
     ) -> Engine:
         PythonBackend.check(self, arguments)
-        default_collation = collate.is_default(arguments.collate_fn, self.batched)
-        spec = FetchSpec(
-            self.dataset_for(arguments, purpose.order.spec.dataset),
-            None if default_collation else arguments.collate_fn,
-            arguments.worker_init_fn,
-            self.batched,
-            self.as_torch,
-            replace=arguments.on_error == "replace",
-        )
-        order, workers = purpose.order, arguments.num_workers
+        order = purpose.order
+        spec, workers = self.fetch_spec(arguments, order), self.count_workers(arguments, order)
         could_be_native = order.spec.dataset.scan is None and not reasons_against(arguments.dataset)
         if workers == 0:
             failures = idle[0].failures if idle and isinstance(idle[0], InlineEngine) else 0
@@ -189,7 +207,7 @@ class PythonBackend(Backend):
             opening = _core.OpenRequest.of_python(
                 job, dataset.samples, workers, workers_id, dataset.scan, could_be_native
             )
-            return purpose.limited(opening)
+            return self.finish_request(opening, purpose)
 
         engine = idle and idle[0]
         if not isinstance(engine, WorkerEngine):  # An idle engine has a daemon and a template.
@@ -200,11 +218,11 @@ class PythonBackend(Backend):
         prefetch = tuning.get("prefetch", 2 * workers)
         setup = Setup(*start[:2], order.spec.sampling.rank, workers, prefetch)
         method = self._method.choose(arguments.multiprocessing_context)
-        engine.start(request, Work(spec, setup), method)
+        engine.start(request, Work(self.for_workers(spec, method), setup), method)
         return engine
 
     def rest(self, engine: Engine) -> None:
-        if isinstance(engine, WorkerEngine):
+        if isinstance(engine, WorkerEngine | InlineEngine):
             engine.dismiss()
 
 

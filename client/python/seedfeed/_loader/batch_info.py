@@ -14,7 +14,7 @@ from seedfeed._worker.fetch import row_as_index
 class BatchInfo:
     """An immutable record of one delivered batch. Keeping it does not keep the batch."""
 
-    __slots__ = ("_at", "_picks", "_rows", "_state", "_step")
+    __slots__ = ("_at", "_lane", "_picks", "_rows", "_state", "_step")
 
     def __init__(
         self,
@@ -23,7 +23,9 @@ class BatchInfo:
         rows: _core.Rows,
         state: Callable[[], dict[str, Any]],
         picks: tuple[Any, ...] = (),
+        lane: int | None = None,
     ) -> None:
+        self._lane = lane
         self._picks = picks
         self._at = at
         self._step = step
@@ -43,6 +45,11 @@ class BatchInfo:
     def position(self) -> int:
         """The position in the epoch at which the step starts."""
         return self._at[2]
+
+    @property
+    def lane(self) -> int | None:
+        """The lane of an iterable dataset that made the batch. `indices` count its items."""
+        return self._lane
 
     @property
     def indices(self) -> NDArray[Any]:

@@ -18,6 +18,7 @@ from seedfeed._loader.enclosing_loop import EnclosingLoop
 from seedfeed._loader.engine_pool import EnginePool, SharedEngine
 from seedfeed._loader.meter import Meter
 from seedfeed._loader.passes import Pass
+from seedfeed._loader.read_ahead import Taken
 from seedfeed._loader.steps import python_in, steps_in
 from seedfeed._loader.transfer import Transfer
 from seedfeed._orders.custom import CustomOrder
@@ -25,7 +26,7 @@ from seedfeed._orders.lightning import Training
 from seedfeed._orders.order import Batching, Cursor, Order
 from seedfeed._orders.run import ALONE, Record, Run
 from seedfeed._orders.sampling import Sampling
-from seedfeed._orders.shown import ShownSamplers
+from seedfeed._orders.shown import Shown
 from seedfeed._scanning import job_of
 from seedfeed.ops._program import listed
 from seedfeed.sources import find_source
@@ -49,7 +50,9 @@ class Driver:
     batches, and a prefetcher keeps that engine busy with the pass's next steps.
     """
 
-    def __init__(self, backend: Backend, run: Run, shown: ShownSamplers) -> None:
+    pass_type = Pass
+
+    def __init__(self, backend: Backend, run: Run, shown: Shown) -> None:
         self.backend = backend
         self.run = run
         self.shown = shown
@@ -95,7 +98,7 @@ class Driver:
         self.lightning_counts_steps = not self.run.order.endless
         finished = self.run.restored_place == (training.epoch + 1, 0)
         self.run.progress.set_epoch(training.epoch + finished)
-        return not finished
+        return training.early or not finished
 
     def is_first_of_group(self, ticket: Ticket) -> bool:
         return ticket.group not in {it.group for it in list(self._passes.values()) if it.pool}
@@ -123,7 +126,7 @@ class Driver:
                     break
                 pool.give_back(shared)
             pass_id, warning = run.progress.begin(origin)
-            running = Pass(run.progress, pass_id, Record(order, steps), transfer)
+            running = self.pass_type(run.progress, pass_id, Record(order, steps), transfer)
             running.group, running.encloses = ticket.group, EnclosingLoop(caller).contains
             running.use(pool, shared)
             run.note_begun(running.record)
@@ -191,15 +194,8 @@ class Driver:
     def get_batch(
         self, arguments: Arguments, epoch: int, step: int | None, position: int | None
     ) -> Any:
-        if (step is None) == (position is None):
-            raise ArgumentError("get_batch needs either a step or a position")
-        progress = self.run.progress
-        record = self._records.get(progress.followed)
-        under_way = epoch == progress.saved.cursor[1]
-        pool, order = self.pool, record.order if record and under_way else self.refit(arguments)
-        if position is None:
-            position = order.position_of(whole_number("step", step, 0, 2**48))
-        cursor = progress.seed, whole_number("epoch", epoch), whole_number("position", position)
+        order, cursor = self._locate(arguments, epoch, step, position)
+        pool, record = self.pool, self.followed_record()
         shared = self._borrow(arguments, order, cursor, briefly=True)
         try:
             own_start = record.own_start if record else None
@@ -207,8 +203,31 @@ class Driver:
             batch, _ = _core.take_out_of_turn(wanted, shared.engine)
         finally:
             pool.give_back(shared)
+        return self._transferred(arguments, batch)
+
+    def _locate(
+        self, arguments: Arguments, epoch: int, step: int | None, position: int | None
+    ) -> tuple[Order, Cursor]:
+        if (step is None) == (position is None):
+            raise ArgumentError("get_batch needs either a step or a position")
+        progress, record = self.run.progress, self.followed_record()
+        under_way = epoch == progress.saved.cursor[1]
+        order = record.order if record and under_way else self.refit(arguments)
+        if position is None:
+            position = order.position_of(whole_number("step", step, 0, 2**48))
+        epoch, position = whole_number("epoch", epoch), whole_number("position", position)
+        return order, (progress.seed, epoch, position)
+
+    @staticmethod
+    def _transferred(arguments: Arguments, batch: Any) -> Any:
         transfer = _transfer_for(arguments)
         return transfer.receive(transfer.send(batch)) if transfer else batch
+
+    def describe(self, running: Pass, taken: Taken, bookmark: _core.Bookmark) -> BatchInfo:
+        """Returns the record of a batch that a pass has just handed over."""
+        (_, rows), cursor, step, _ = taken
+        picks = running.record.order.spec.dataset.picks
+        return BatchInfo(cursor, step, rows, self.saver(bookmark), picks)
 
     def saver(
         self, bookmark: _core.Bookmark, record: Record | None = None
@@ -229,7 +248,7 @@ class Driver:
             progress.set_epoch(progress.upcoming(ALONE)[1])
         return self.saver(progress.saved)()
 
-    def restore(self, arguments: Arguments, state: Mapping[str, Any] | str) -> None:
+    def restore(self, arguments: Arguments, state: Any) -> None:
         own, said = self.run.restore(state, self._read(arguments))
         self._records = {}
         for running in list(self._passes.values()):
@@ -254,6 +273,8 @@ class Driver:
         # A daemon's rates replace the meter's, since they leave out the wait for the first batch.
         stats = {**self.meter.rates(), **engine.stats(), **self.meter.counts()}
         stats.pop("sources", None)  # The daemon knows nothing of skips, or of batches read ahead.
+        for actor in stats.get("remote_workers", ()):
+            actor["share"] = min(actor["batches"] / max(stats["batches"], 1), 1.0)
         seed, epoch, position = self.run.progress.saved.cursor
         mix = self.run.order.report_mix((seed, _core.main_epoch(epoch), position))
         return {**stats, **mix, "steps": steps_in(arguments)}

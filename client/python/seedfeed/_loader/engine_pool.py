@@ -94,9 +94,9 @@ class EnginePool:
         with self._lock:
             self.check_open()
             for shared in self._engines:
-                if (shared.lasting or (briefly and shared.users)) and purpose.same_as(
-                    shared.purpose
-                ):
+                serves = shared.lasting or (briefly and shared.users)
+                may_share = self._backend.shares_engines or not shared.users
+                if serves and may_share and purpose.same_as(shared.purpose):
                     break
             else:
                 shared = self._open(arguments, purpose, start)
@@ -122,6 +122,7 @@ class EnginePool:
         self.closed = True  # This takes no lock, so that it can interrupt a thread that waits.
         for shared in self._engines:
             shared.engine.close()
+        self._backend.close()
 
     def _remove(self, shared: SharedEngine) -> None:
         self._engines = [it for it in self._engines if it is not shared]

@@ -9,7 +9,6 @@ from types import FrameType
 from typing import Any
 
 from seedfeed._loader.arguments import Arguments
-from seedfeed._loader.batch_info import BatchInfo
 from seedfeed._loader.driver import Driver, Ticket
 from seedfeed._loader.passes import Pass
 from seedfeed._orders import lightning
@@ -52,11 +51,9 @@ class LoaderIterator:
                 if (taken := running.take(progress)) is None:
                     self._finish(running)
                     raise StopIteration
-                (batch, rows), cursor, step, after = taken
+                (batch, rows), cursor, _, after = taken
                 handed = running, cursor[2]
-                bookmark = progress.advance(running.id, after)
-                picks = running.record.order.spec.dataset.picks
-                info = BatchInfo(cursor, step, rows, driver.saver(bookmark), picks)
+                info = driver.describe(running, taken, progress.advance(running.id, after))
                 driver.meter.count(rows, time.perf_counter() - started)
                 self._batches += 1
         except BaseException:

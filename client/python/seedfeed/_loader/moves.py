@@ -1,12 +1,15 @@
 """Moves a loader's place in other ways than epoch by epoch: skip() and forever()."""
 
+import copy
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from seedfeed import _core
+from seedfeed._lanes.display import ReplayDisplay
 from seedfeed._loader.arguments import Arguments
 from seedfeed._loader.driver import Driver
+from seedfeed._loader.lanes import LaneDriver
 from seedfeed._orders import lightning
 from seedfeed._orders.built_in import BuiltInOrder
 from seedfeed._orders.order import Cursor
@@ -54,7 +57,24 @@ def _skip_in_epoch_under_way(driver: Driver, arguments: Arguments, count: int) -
     return count
 
 
+def _skip_by_loading(driver: LaneDriver, arguments: Arguments, count: int) -> None:
+    """Loads the steps and drops them, since an iterator cannot be moved on in any other way."""
+    running, info, meter = driver.followed_pass(), driver.batch_info, copy.copy(driver.meter)
+    batches = Forever(arguments, driver)
+    try:
+        with ReplayDisplay() as display:
+            for done in range(count):
+                next(batches)
+                display.show(done, count)
+    finally:
+        driver.batch_info, driver.meter = info, meter
+        if running is None or running is not driver.followed_pass():
+            _keep_place(driver, arguments)
+
+
 def skip(driver: Driver, arguments: Arguments, count: int) -> None:
+    if isinstance(driver, LaneDriver):
+        return _skip_by_loading(driver, arguments, count)
     run = driver.run
     count = _skip_in_epoch_under_way(driver, arguments, count)
     while count:

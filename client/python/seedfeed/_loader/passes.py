@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, TypeAlias
 
 from seedfeed import _core
 from seedfeed._loader.engine_pool import EnginePool, SharedEngine
@@ -11,6 +11,8 @@ from seedfeed._loader.read_ahead import ReadAhead, Taken
 from seedfeed._loader.transfer import Transfer
 from seedfeed._orders.built_in import BuiltInOrder
 from seedfeed._orders.run import Record
+
+Take: TypeAlias = Callable[[_core.Progress], Taken | None]
 
 
 class Pass:
@@ -30,7 +32,7 @@ class Pass:
         self.iterator: Callable[[], Iterator[Any] | None] = lambda: None  # A weak reference.
         # This says whether a frame runs within the loop that takes this pass's batches.
         self.encloses: Callable[[FrameType], bool] = lambda frame: False
-        self.take: Callable[[_core.Progress], Taken | None] = lambda progress: None
+        self.take: Take = lambda progress: None
 
     @property
     def pool(self) -> EnginePool | None:
@@ -38,9 +40,18 @@ class Pass:
 
     def use(self, pool: EnginePool, shared: SharedEngine) -> None:
         """Takes over an engine that has been borrowed from the pool."""
-        engine, prefetcher, pass_id = shared.engine, shared.new_prefetcher(), self.id
+        prefetcher, transfer = shared.new_prefetcher(), self._transfer
         self._held, self._pid = (pool, shared, prefetcher), os.getpid()
-        order, steps = self.record.order, self.record.steps
+        self.take = take = self._taker(shared, prefetcher)
+        if transfer and shared.engine.depth() > 0:
+            self._ahead = ahead = ReadAhead(transfer, self.progress, self.id)
+            self.take = lambda progress: ahead.next(take)
+        elif transfer:
+            self.take = lambda progress: _transferred(take(progress), transfer)
+
+    def _taker(self, shared: SharedEngine, prefetcher: _core.Prefetcher) -> Take:
+        """Returns a function that gives the batch at which this pass stands in a Progress."""
+        engine, pass_id, (order, steps) = shared.engine, self.id, self.record
         listed: object = steps
         if isinstance(order, BuiltInOrder):
             listed = order.steps(engine.across_epochs, engine.needs_samples)
@@ -51,13 +62,7 @@ class Pass:
             sharers = shared.count_sharers(prefetcher)
             return prefetcher.next(progress, pass_id, listed, engine, sharers)
 
-        self.take = take
-        transfer = self._transfer
-        if transfer and engine.depth() > 0:
-            self._ahead = ahead = ReadAhead(transfer, self.progress, pass_id)
-            self.take = lambda progress: ahead.next(take)
-        elif transfer:
-            self.take = lambda progress: _transferred(take(progress), transfer)
+        return take
 
     def is_at_end(self) -> bool:
         """Returns whether the pass has handed over the last batch of its epoch."""

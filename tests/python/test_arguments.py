@@ -30,7 +30,15 @@ class Endless(torch.utils.data.IterableDataset):
 @pytest.mark.parametrize(
     ("arguments", "name"),
     [
-        ({"dataset": Endless()}, "IterableDataset"),
+        ({"dataset": Endless(), "shuffle": True}, "iterable dataset has its own order"),
+        ({"dataset": Endless(), "sampler": [0]}, "iterable dataset has its own order"),
+        ({"dataset": Endless(), "lanes": 0}, "lanes"),
+        ({"dataset": Endless(), "length": 1.5}, "length"),
+        ({"dataset": Endless(), "remote_workers": 1}, "remote_workers cannot serve an iterable"),
+        ({"dataset": Endless.__iter__}, "function is no dataset"),
+        ({"remote_workers": -1}, "remote_workers must be"),
+        ({"remote_options": {}}, "remote_options needs remote_workers"),
+        ({"lanes": 2}, "lanes and length are for an iterable"),
         ({"device": "abacus"}, "abacus"),
         ({"device": "cpu", "output": "numpy"}, "device needs torch"),
         ({"shard_sampler": "yes"}, "shard_sampler"),

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 from seedfeed import _core
 from seedfeed._errors import ArgumentError, real_number, whole_number
-from seedfeed._torch import HAVE_TORCH, Generator, IterableDataset
+from seedfeed._lanes.ranks import is_iterable
+from seedfeed._torch import HAVE_TORCH, Generator
 
 
 class Arguments(Protocol):
@@ -43,6 +44,10 @@ class Arguments(Protocol):
     reconnect_timeout: float
     _given_device: Any
     _given_disk_cache: Any
+    _given_lanes: int | None
+    _given_length: int | None
+    _given_remote_workers: int | None
+    _given_remote_options: dict[str, Any] | None
     _deals_in_blocks: bool
 
     @property
@@ -81,12 +86,15 @@ def open_disk_cache(given: Any) -> _core.DiskCache:
 def check_sampling(
     dataset: Any, batch_size: Any, shuffle: Any, sampler: Any, batch_sampler: Any, drop_last: Any
 ) -> None:
-    """Refuses the same combinations as torch does, and a dataset that cannot be indexed."""
+    """Refuses the same combinations as torch does, and a dataset that cannot be read."""
     refuse_if(
-        isinstance(dataset, IterableDataset)
-        or not (hasattr(dataset, "__getitem__") or hasattr(dataset, "__getitems__")),
-        f"an IterableDataset is not supported, and {type(dataset).__name__} cannot be read by "
-        "index: a sample must be a function of its index, so give it __getitem__ and __len__",
+        not any(hasattr(dataset, it) for it in ("__getitem__", "__getitems__", "__iter__")),
+        f"a {type(dataset).__name__} is no dataset: give it __getitem__ and __len__, or else "
+        "derive from IterableDataset and give it __iter__",
+    )
+    refuse_if(
+        is_iterable(dataset) and (shuffle or sampler is not None or batch_sampler is not None),
+        "an iterable dataset has its own order, so it excludes shuffle, sampler and batch_sampler",
     )
     refuse_if(sampler is not None and shuffle, "sampler and shuffle exclude each other")
     refuse_if(

@@ -24,7 +24,6 @@ from seedfeed._loader.arguments import (
 from seedfeed._loader.steps import programs_in, python_in
 from seedfeed._native import reasons_against
 from seedfeed._orders.order import DatasetIdentity, Order
-from seedfeed._torch import HAVE_TORCH
 from seedfeed._worker import collate
 from seedfeed._worker.fetch import FetchSpec
 from seedfeed._worker.serve import Setup, Work
@@ -291,8 +290,3 @@ class SourceBackend(PythonBackend):
         assert dataset.scan is not None
         engine.open(purpose.limited(_core.OpenRequest.of_source(purpose.order.job, dataset.scan)))
         return engine
-
-
-def backend_for(dataset: Any, batched: bool, output: str | None) -> Backend:
-    kind = PythonBackend if find_source(dataset)[0] is None else SourceBackend
-    return kind(batched, HAVE_TORCH and output != "numpy")

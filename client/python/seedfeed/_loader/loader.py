@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from seedfeed import _torch
@@ -11,10 +11,10 @@ from seedfeed._engines.start_method import as_context
 from seedfeed._errors import ArgumentError, whole_number
 from seedfeed._loader import moves
 from seedfeed._loader.arguments import check_sampling
-from seedfeed._loader.assembly import assemble
-from seedfeed._loader.backends import backend_for
+from seedfeed._loader.assembly import assemble, backend_for
 from seedfeed._loader.batch_info import BatchInfo
 from seedfeed._loader.iterator import LoaderIterator
+from seedfeed._loader.lanes import LaneDriver
 from seedfeed._orders import lightning
 from seedfeed._worker import collate
 
@@ -31,7 +31,10 @@ _FIXED = frozenset(
 )
 # Subclasses that were written before these were arguments may have attributes of the same names.
 # So the loader keeps its own under private names, and shows one only if it was given.
-_LATER = ("shard_sampler", "device", "disk_cache")
+_LATER = (
+    *("shard_sampler", "device", "disk_cache"),
+    *("lanes", "length", "remote_workers", "remote_options"),
+)
 # A loader reads these when it starts workers, so they can be assigned only if it will do so again.
 _WORKER_SETTINGS = frozenset({"num_workers", "collate_fn", "timeout", "prefetch_factor"})
 
@@ -45,7 +48,8 @@ class DataLoader(_torch.DataLoader[T_co]):
     A batch stays valid and writable for as long as anything refers to it. `batch_size` may be
     assigned between steps.
 
-    `dataset` is any map-style dataset or a native source. Beside torch's arguments:
+    `dataset` is a map-style dataset, a native source, or an iterable dataset, whose batches depend
+    on `lanes` and the batch size too (docs/streaming.md). Beside torch's arguments:
 
     Args:
         seed: The run seed. The default is a DistributedSampler's seed. Without one, it is 0 if
@@ -68,11 +72,21 @@ class DataLoader(_torch.DataLoader[T_co]):
         device: Where batches arrive, such as "cuda". They are copied there ahead of the trainer.
         disk_cache: A folder and a size, such as ("/scratch", "500GB"), in which to keep what is
             read from S3 or HTTP. All of a machine's jobs may share it.
+        lanes: The number of virtual workers that an iterable dataset sees, whatever `num_workers`
+            is. The default is a restored state's, or else 8.
+        length: The steps in an epoch of an iterable dataset. Lanes that run out start over.
+        remote_workers: The number of Ray actors that make batches beside the local workers, in the
+            cluster that this program has joined.
+        remote_options: Ray's options for each actor. It runs as many workers as it has `num_cpus`.
     """
 
     shard_sampler: bool | None = None
     device: Any = None
     disk_cache: Any = None
+    lanes: Any = None
+    length: Any = None
+    remote_workers: Any = None
+    remote_options: Any = None
 
     sampler: Any
     batch_sampler: Any
@@ -112,6 +126,10 @@ class DataLoader(_torch.DataLoader[T_co]):
         shard_sampler: bool | None = None,
         device: Any = None,
         disk_cache: tuple[str | os.PathLike[str], int | str] | None = None,
+        lanes: int | None = None,
+        length: int | None = None,
+        remote_workers: int | None = None,
+        remote_options: dict[str, Any] | None = None,
     ) -> None:
         check_sampling(dataset, batch_size, shuffle, sampler, batch_sampler, drop_last)
         backend = backend_for(dataset, batch_size is not None, output)
@@ -142,16 +160,19 @@ class DataLoader(_torch.DataLoader[T_co]):
         self.reconnect_timeout = reconnect_timeout
         self._given_shard_sampler, self._given_device = shard_sampler, device
         self._given_disk_cache = disk_cache
-        given = zip(_LATER, (shard_sampler, device, disk_cache), strict=True)
-        vars(self).update({name: value for name, value in given if value is not None})
+        self._given_lanes, self._given_length = lanes, length
+        self._given_remote_workers, self._given_remote_options = remote_workers, remote_options
+        vars(self).update({name: it for name, it in self._later().items() if it is not None})
 
         reloaded = lightning.reloaded_loader()
         driver = assemble(
             self, backend, shard_sampler, None if reloaded is None else reloaded._driver.run
         )
+        if isinstance(driver, LaneDriver):
+            self._dataset_kind = 1
         self._given_samplers = (sampler, batch_sampler)
         self.sampler, self.batch_sampler = driver.shown.sampler, driver.shown.batch_sampler
-        if backend.starts_at_once:
+        if driver.backend.starts_at_once:
             driver.start(self)
         self._driver = driver  # From here on, __setattr__ refuses changes.
         if reloaded is not None and reloaded._driver.run.order.endless and driver.run.order.endless:
@@ -249,6 +270,7 @@ class DataLoader(_torch.DataLoader[T_co]):
         """Moves the loader's place past `n` steps, across epochs if need be, and loads none.
 
         An iterator that is under way goes on from there, unless the steps reach past its epoch.
+        An iterable dataset's steps must be loaded to be passed.
         """
         if count := whole_number("n", n):
             moves.skip(self._driver, self, count)
@@ -268,8 +290,11 @@ class DataLoader(_torch.DataLoader[T_co]):
         """Returns the loader's place as plain JSON values. It is the same on every rank."""
         return self._driver.state(self)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any] | str) -> None:
-        """Resumes from a state, or from its JSON. If this raises, nothing has changed."""
+    def load_state_dict(self, state_dict: Mapping[str, Any] | str | Sequence[Any]) -> None:
+        """Resumes from a state, or from its JSON. If this raises, nothing has changed.
+
+        An iterable dataset's loader also takes a list of the states that all ranks saved.
+        """
         self._driver.restore(self, state_dict)
 
     @property
@@ -302,8 +327,10 @@ class DataLoader(_torch.DataLoader[T_co]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has the same arguments and the same position, but starts its own processes."""
         state = self._driver.state(self, for_copy=True)
-        later = {name: getattr(self, f"_given_{name}") for name in _LATER}
-        return _rebuild, (type(self), self._attributes(), state, later)
+        return _rebuild, (type(self), self._attributes(), state, self._later())
+
+    def _later(self) -> dict[str, Any]:
+        return {name: getattr(self, f"_given_{name}") for name in _LATER}
 
     def _attributes(self) -> dict[str, Any]:
         """Returns the public attributes, with each argument as a new loader should be given it."""

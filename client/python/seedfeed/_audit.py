@@ -1,13 +1,17 @@
 """sf.audit, which finds the fields of a dataset's samples that are not reproducible."""
 
+import copy
 import hashlib
 import os
 import pickle
 import subprocess
 import tempfile
+import warnings
+from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +20,7 @@ import numpy as np
 from seedfeed import _core
 from seedfeed._engines.start_method import SPAWN, as_context, requested
 from seedfeed._errors import ArgumentError, whole_number
+from seedfeed._lanes.ranks import is_iterable
 from seedfeed._loader.loader import DataLoader
 from seedfeed._torch import HAVE_TORCH, Tensor, torch
 from seedfeed._worker import pickled_dataset
@@ -45,6 +50,13 @@ _CAUSES = {
         "see; keep it in the dataset, set it in worker_init_fn, or use forked workers"
     ),
     "worker": "the worker's id or seed from get_worker_info(), which changes with num_workers",
+}
+_CAUSES_IN_LANES = {
+    "unseeded": _CAUSES["unseeded"].replace("__getitem__", "__iter__"),
+    "state": (
+        "something outside the dataset that __iter__ changes, such as a global or a class's "
+        "attribute, which the lanes of a worker share; keep it in the dataset"
+    ),
 }
 _BUILDING_CAUSES = {
     "unseeded": "an unseeded generator or the clock while building the dataset; give it a seed",
@@ -121,12 +133,29 @@ def _children(value: Any) -> list[tuple[str, Any]] | None:
 
 def _is_builder(dataset: Any) -> bool:
     indexed = hasattr(type(dataset), "__getitem__") or hasattr(type(dataset), "__getitems__")
-    return callable(dataset) and not indexed
+    return callable(dataset) and not indexed and not is_iterable(dataset)
+
+
+def _digests_of_fields(sample: Any) -> dict[str, str]:
+    return {path: hashlib.sha256(data).hexdigest() for path, data in _fields(sample, "sample")}
+
+
+def _digests_of_lanes(dataset: Any, count: int, variation: str) -> _Digests:
+    """Takes an iterable dataset's first items, by turns from its lanes."""
+    loader = DataLoader[Any](dataset, None, collate_fn=_unchanged, seed=0)
+    with warnings.catch_warnings(), loader:
+        warnings.simplefilter("ignore")  # The loader that trains will give its own.
+        if variation == "state":  # Other lanes then have run in this process before.
+            deque(islice(copy.copy(loader), count), 0)
+        digests = dict(enumerate(map(_digests_of_fields, islice(loader, count))))
+    return {-1: {"the number of items": str(len(digests))}, **digests}
 
 
 def _digests(dataset: Any, count: int, variation: str) -> _Digests:
     """Loads some samples. This runs in a process that the audit has started."""
     dataset = dataset() if _is_builder(dataset) else dataset
+    if is_iterable(dataset):
+        return _digests_of_lanes(dataset, count, variation)
     set_worker_info(WorkerInfo(*((1, 3, 1) if variation == "worker" else (0, 1, 0)), dataset))
     size = len(dataset)
     indices = sorted({(size - 1) * place // max(count - 1, 1) for place in range(count)})
@@ -137,9 +166,7 @@ def _digests(dataset: Any, count: int, variation: str) -> _Digests:
     digests: _Digests = {-1: {"len(dataset)": str(size)}}
     for index in indices:
         sample, _ = fetcher.fetch(Task(0, 0, [(index, 0)]))
-        digests[index] = {
-            path: hashlib.sha256(data).hexdigest() for path, data in _fields(sample, "sample")
-        }
+        digests[index] = _digests_of_fields(sample)
     return digests
 
 
@@ -255,8 +282,9 @@ def _differences(dataset: Any, count: int, spawns: bool) -> _Differences:
 def audit(dataset: Any, *, samples: int = 16, multiprocessing_context: Any = None) -> Report:
     """Loads some samples in other processes, and names each field that is not reproducible.
 
-    The processes differ in the order of loading, the hash seed and the worker's id. Given a
-    function that builds the dataset, each process calls it, so the building is checked too.
+    The processes differ in the order of loading, the hash seed and the worker's id. Of an iterable
+    dataset they take the first items. Given a function that builds the dataset, each process calls
+    it, so the building is checked too.
     `multiprocessing_context` is the loader's. Clean processes must agree with the caller too.
     """
     count = whole_number("samples", samples, 1)
@@ -266,11 +294,13 @@ def audit(dataset: Any, *, samples: int = 16, multiprocessing_context: Any = Non
         raise ArgumentError("a native source runs no code of yours, so there is nothing to audit")
     found, checked, notes = _differences(dataset, count, spawns)
     built = found and _is_builder(dataset)
-    in_loading = _differences(dataset(), count, spawns).fields if built else found
+    dataset = dataset() if built else dataset
+    in_loading = _differences(dataset, count, spawns).fields if built else found
+    causes = _CAUSES | _CAUSES_IN_LANES if is_iterable(dataset) else _CAUSES
     findings = []
     for path, (variation, index) in found.items():
         if path in in_loading or variation == "caller":
-            cause = _CAUSES[in_loading.get(path, found[path])[0]]
+            cause = causes[in_loading.get(path, found[path])[0]]
         else:
             cause = _BUILDING_CAUSES.get(variation, _BUILDING_CAUSES["unseeded"])
         findings.append(Finding(path, cause, index))

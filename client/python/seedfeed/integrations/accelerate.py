@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from seedfeed._errors import ArgumentError
+from seedfeed._lanes.ranks import is_iterable
 from seedfeed._loader.iterator import LoaderIterator
 from seedfeed._loader.loader import ARGUMENTS, DataLoader
 from seedfeed._torch import BatchSampler, torch
@@ -116,8 +117,7 @@ def prepare(accelerator: Any, loader: DataLoader[_T]) -> DataLoader[_T]:
             "its own share, and the last step is padded"
         )
     arguments = {name: it for name, it in loader._attributes().items() if name in ARGUMENTS}
-    arguments.update(shard_sampler=loader._given_shard_sampler, device=loader._given_device)
-    arguments["disk_cache"] = loader._given_disk_cache
+    arguments.update(loader._later())
     rank, world_size = data_ranks(accelerator)
     if type(batches := arguments["batch_sampler"]) is BatchSampler:
         arguments.update(sampler=batches.sampler, batch_sampler=None)
@@ -128,7 +128,10 @@ def prepare(accelerator: Any, loader: DataLoader[_T]) -> DataLoader[_T]:
         batch_size_of_rank(accelerator, None)  # A batch sampler's batches cannot be split.
     if loader.world_size is None and loader._given_shard_sampler is not False:
         given = arguments["sampler" if arguments["batch_sampler"] is None else "batch_sampler"]
-        arguments.update(sharding(given, rank, world_size))
+        ranks = {"rank": rank, "world_size": world_size}  # Lanes are dealt unless they need not be.
+        arguments.update(
+            ranks if is_iterable(loader.dataset) else sharding(given, rank, world_size)
+        )
     places = accelerator.device_placement and accelerator.device.type != "cpu"
     if places and arguments["device"] is None and loader.output != "numpy":
         arguments["device"] = accelerator.device

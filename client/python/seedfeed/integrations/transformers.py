@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seedfeed import _core
-from seedfeed._errors import ArgumentError
+from seedfeed._errors import ArgumentError, length_of
+from seedfeed._lanes.ranks import is_iterable
 from seedfeed._loader.loader import DataLoader
 from seedfeed.integrations._ranks import batch_size_of_rank, data_ranks, sharding
 from seedfeed.sources import find_source
@@ -57,6 +58,7 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
     loader's state, so a resume loads no batch twice. Evaluation keeps torch's loader.
     """
 
+    seedfeed_lanes: int | None = None  # A subclass may set the loader's `lanes` here.
     _seedfeed_loader: DataLoader[Any] | None = None
     _seedfeed_state: str | None = None
 
@@ -80,10 +82,16 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
             collator = None  # The native workers make the whole batch.
         else:
             collator = self._get_collator_with_removed_columns(collator, description=description)
-        sampler = sampler_fn(dataset) if sampler_fn else None
+        sampler = sampler_fn(dataset) if sampler_fn and not is_iterable(dataset) else None
         rank, world_size = data_ranks(self.accelerator)
         order: dict[str, Any]
-        if type(sampler).__name__ == "BatchRebalanceSampler":  # It yields this rank's batches.
+        if is_iterable(dataset):
+            size = batch_size_of_rank(self.accelerator, batch_size)
+            order = {"batch_size": size, "drop_last": args.dataloader_drop_last}
+            order.update(rank=rank, world_size=world_size, lanes=self.seedfeed_lanes)
+            if world_size > 1:
+                order["length"] = self._steps_of_stream(dataset, (size or 1) * world_size)
+        elif type(sampler).__name__ == "BatchRebalanceSampler":  # It yields this rank's batches.
             order = {"batch_sampler": sampler, "shard_sampler": False}
             order.update(rank=rank, world_size=world_size)
         else:
@@ -104,6 +112,12 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
             **order,
         )
         return self._seedfeed_loader
+
+    def _steps_of_stream(self, dataset: Any, global_batch: int) -> int:
+        """Returns the steps of an epoch, which must be the same on every rank."""
+        if (items := length_of(dataset)) is not None:
+            return -(-items // global_batch)
+        return int(max(self.args.max_steps, 1) * self.args.gradient_accumulation_steps)
 
     def _save_rng_state(self, output_dir: str) -> None:
         super()._save_rng_state(output_dir)
@@ -127,6 +141,11 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         if self._seedfeed_state is not None:  # A callback may have peeked since it was loaded.
             dataloader.load_state_dict(self._seedfeed_state)
         state = dataloader.state_dict()
+        if self._seedfeed_state is not None and length_of(dataloader) is None:
+            # The Trainer counts an epoch each time the data runs out, but resumes from epoch 0.
+            first, set_epoch = dataloader.epoch, dataloader.set_epoch
+            vars(dataloader)["set_epoch"] = lambda epoch: set_epoch(first + epoch)
+            return dataloader
         position = dataloader._driver.run.order.position_of(num_batches)
         if self._seedfeed_state is None:
             warnings.warn(

@@ -88,3 +88,13 @@ def roots(datasets, proxy):
     return SimpleNamespace(
         disk=datasets, s3=f"s3://{PRIVATE}/data", http=f"{proxy.url}/{PUBLIC}/data"
     )
+
+
+@pytest.fixture(scope="session")
+def streamed(tmp_path_factory):
+    """A folder of Parquet files and tar shards. Each kind has the items 0 to 399."""
+    from streams import write_parquet, write_shards
+
+    write_parquet(root := tmp_path_factory.mktemp("streamed"))
+    write_shards(root)
+    return root

@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import annotating
+import iterables
 import language
 import operations
 import other_photos
+import remote
 import scale
 import stores
 from chart import draw
@@ -20,7 +22,7 @@ from scale import ROUNDS
 
 FIGURES = (
     scale.FIGURES | operations.FIGURES | annotating.FIGURES | language.FIGURES | stores.FIGURES
-)
+) | remote.FIGURES
 
 DALIS = ("dali", "dali-pypi")
 # The last Seedfeed that left all JPEGs to libjpeg-turbo. `./run bench` installs it.
@@ -43,6 +45,12 @@ TEXT = {
         **dict.fromkeys(("seedfeed-concat", "seedfeed-transformers")),
     },
     "prepare": {"datasets": 1},
+}
+STREAMS = {
+    "stream-parquet": {"torch": 1},
+    "stream-webdataset": {"torch": 1},
+    "stream-tensors": {"torch": 3},
+    "stream-small": {"torch": None},
 }
 # Maps each workload to its peers, and each peer to the ratio that Seedfeed should reach, if any.
 WORKS = {
@@ -67,6 +75,7 @@ WORKS = {
     "inline-arrow": {"torch": 0.9},
     "inline-tensors": {"torch": 0.8},
     "short-epochs": {"torch": 0.9},
+    **STREAMS,
 }
 # These workloads are also measured on files that have no seek points yet, with these targets.
 FIRST_EPOCHS = {
@@ -114,6 +123,10 @@ def rates(work, photos, build, scratch, ratios):
     if work in TEXT:
         program = "text.py"
         getattr(language, f"make_{work}")(scratch)
+    if work in STREAMS:
+        program = "iterables.py"
+        if make := getattr(iterables, work.replace("stream-", "make_"), None):
+            make(photos, scratch)
     ours = ["seedfeed", *["seedfeed-first"] * (work in FIRST_EPOCHS)]
     measured = {loader: [] for loader in (*ours, *WORKS[work])}
     for _ in range(ROUNDS):
@@ -178,9 +191,9 @@ def main(photos, build, *chosen):
             else:
                 lines = resume(build, scratch) if work == "resume" else strings(build)
             for line in lines:
-                print(f"{work:<17}{line}", flush=True)
+                print(f"{work:<18}{line}", flush=True)
                 missed |= "MISSING" in line
-    if charted := {key: it for key, it in ratios.items() if key[0] not in VISION | TEXT}:
+    if charted := {key: it for key, it in ratios.items() if key[0] not in VISION | TEXT | STREAMS}:
         (build / "performance.svg").write_text(draw(charted))
     return missed
 

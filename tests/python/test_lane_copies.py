@@ -100,6 +100,16 @@ def test_what_a_lane_changes_in_place_is_its_own(make):
     assert dataset.data[0] == 0
 
 
+@pytest.mark.parametrize(
+    "array",
+    [np.array("x" * 100), np.arange(600).reshape(20, 30).T, np.arange(600)[::-2]],
+    ids=["no axes", "transposed", "strided"],
+)
+def test_a_lanes_copy_of_an_array_has_its_shape_and_values(array):
+    dataset = Iterating(lambda it: [np.array_equal(it.data, array)], data=array)
+    assert for_any_workers(dataset, None, workers=(0, 1), lanes=1) == [[True], [True]]
+
+
 def test_lanes_share_what_cannot_or_need_not_be_copied(tmp_path):
     class Wrapper(IterableDataset):
         def __init__(self, inner):

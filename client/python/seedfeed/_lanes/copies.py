@@ -141,8 +141,7 @@ class _Pickler(pickle.Pickler):
         return shared if reduced is None else reduced
 
     def _mapped(self, array: NDArray[Any]) -> Any:
-        axes, back = arrays.axes_by_stride(array.strides)
-        dense, start = np.ascontiguousarray(array.transpose(axes)), self._end
+        (dense, back), start = arrays.in_memory_order(array), self._end
         self.blocks += arrays.bytes_of(dense), np.zeros(-dense.nbytes % _ALIGNMENT, np.uint8)
         self._end += dense.nbytes + len(self.blocks[-1])
         return _view, (self._memory, start, start + dense.nbytes, dense.dtype, dense.shape, back)

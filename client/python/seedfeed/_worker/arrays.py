@@ -35,6 +35,12 @@ def axes_by_stride(strides: tuple[int, ...]) -> tuple[list[int], list[int]]:
     return axes, sorted(range(len(axes)), key=axes.__getitem__)
 
 
+def in_memory_order(array: NDArray[Any]) -> tuple[NDArray[Any], list[int]]:
+    """Returns a contiguous array with the outermost axis first, and the permutation back."""
+    axes, back = axes_by_stride(array.strides)
+    return np.asarray(array.transpose(axes), order="C"), back
+
+
 def bytes_of(contiguous: NDArray[Any]) -> NDArray[np.uint8]:
     return contiguous.reshape(-1).view(np.uint8)
 

@@ -139,8 +139,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _array(self, array: NDArray[Any]) -> Any:
         if not arrays.is_plain_array(array) or array.nbytes < _SMALLEST_SHARED:
             return array.__reduce__()
-        axes, back = arrays.axes_by_stride(array.strides)
-        dense = np.ascontiguousarray(array.transpose(axes)).reshape([array.shape[a] for a in axes])
+        dense, back = arrays.in_memory_order(array)
         block = pickle.PickleBuffer(arrays.bytes_of(dense))
         return arrays.array_from, (block, array.dtype, dense.shape, back)
 

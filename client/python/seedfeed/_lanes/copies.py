@@ -14,7 +14,6 @@ import weakref
 from bisect import bisect
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -25,6 +24,7 @@ from seedfeed import _core
 from seedfeed._torch import Tensor
 from seedfeed._worker import arrays
 from seedfeed._worker.generators import global_generators
+from seedfeed._worker.mappings import mappings
 from seedfeed._worker.search import path_to
 
 _SMALLEST_MAPPED = 256
@@ -58,9 +58,8 @@ def _without_finalizer(kind: type) -> type:
 
 def _mapped_files() -> list[int]:
     """Returns where each mapped file starts and ends. One may be larger than memory."""
-    lines = (line.split() for line in Path("/proc/self/maps").read_bytes().splitlines())
-    spans = (it[0] for it in lines if it[4] != b"0" and it[5:6] != [b"/memfd:seedfeed-dataset"])
-    return [int(bound, 16) for span in spans for bound in span.split(b"-")]
+    files = (it for it in mappings() if it.file not in (None, b"/memfd:seedfeed-dataset"))
+    return [bound for it in files for bound in (it.start, it.end)]
 
 
 def _view(memory: Any, start: int, end: int, *layout: Any) -> Any:

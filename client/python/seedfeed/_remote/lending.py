@@ -1,22 +1,18 @@
 """Turns a batch in Ray's object store into memory that the trainer may keep and write to."""
 
 import weakref
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from seedfeed._worker.mappings import mappings
 
 _MOST_LENT = 8  # A trainer that holds more batches gets copies, so that the store does not fill.
 _SMALLEST_LENT = 1 << 18  # Ray sends a small answer within its message, and not through the store.
 
 
 def _is_writable(address: int) -> bool:
-    for line in Path("/proc/self/maps").read_bytes().splitlines():
-        span, modes, *_ = line.split()
-        start, end = (int(bound, 16) for bound in span.split(b"-"))
-        if start <= address < end:
-            return modes == b"rw-s"
-    return False
+    return any(it.start <= address < it.end and it.modes == b"rw-s" for it in mappings())
 
 
 class _Loan:

@@ -157,8 +157,8 @@ void Scheduler::Lose(WorkerId worker, uint32_t row, const std::string& error, in
       Record(*batch, task.first_row,
              {.outcome = Outcome::kFailed, .error = error, .workers_died = true});
     } else if (batch->result.outcome != Outcome::kCancelled && task.first_row < batch->failed_row) {
-      const bool suspect =
-          deaths >= 2 && !batch->bound_to;  // A bound one gets a new worker anyway.
+      // A bound batch is never a suspect, since it waits for its worker's replacement anyway.
+      const bool suspect = deaths >= 2 && !batch->bound_to;
       (suspect ? batch->suspects : batch->waiting).push_back({task.first_row, task.rows});
     }
     Settle(task.job);

@@ -28,9 +28,8 @@ class Feed:
         self.mark = mark  # Where the lane stands before the first of the arrivals.
         self.arrivals: deque[Arrival] = deque()
         self.pending: deque[_core.Request] = deque()
-        self.is_open = (
-            False  # Whether the host has the lane, or will once it has read the requests.
-        )
+        # This is true if the host has the lane, or will have it once it has read the requests.
+        self.is_open = False
         self.replayed = 0  # The batch that a replay has reached.
         self._engine, self._plan, self._token = engine, plan, token
         self._setbacks = 0

@@ -99,10 +99,8 @@ class Host:
     def _open(self, lane: Lane | None, number: int, opening: Opening) -> tuple[Lane, Reply]:
         """Replays a lane towards its mark. Once it is there, this makes its next batch."""
         plan, mark, splits = opening
-        deadline, fresh = (
-            time.monotonic() + _SLICE,
-            partial(Lane, self._origin, plan, number, splits),
-        )
+        deadline = time.monotonic() + _SLICE
+        fresh = partial(Lane, self._origin, plan, number, splits)
         self._doing = f"replaying the first {mark.batches} batches of lane {number}"
         if lane is not None and lane.batches > mark.batches:
             lane = None

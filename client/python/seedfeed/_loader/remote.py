@@ -91,10 +91,8 @@ class RemoteBackend(Backend):
         self._shipped: tuple[bytes, Purpose, Shipped] | None = None  # The bytes are a digest.
 
     def _follow_local(self) -> None:
-        self.start_method, self.starts_at_once = (
-            self._local.start_method,
-            self._local.starts_at_once,
-        )
+        self.start_method = self._local.start_method
+        self.starts_at_once = self._local.starts_at_once
 
     def check(self, arguments: Arguments) -> None:
         whole_number("remote_workers", arguments._given_remote_workers, 1, 4096)

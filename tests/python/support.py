@@ -216,6 +216,20 @@ def torchrun(ranks, *command):
     return [sys.executable, "-m", "torch.distributed.run", *options, *map(str, command)]
 
 
+def script_on_ranks(ranks, folder, code):
+    """The command that runs code under torchrun, and then ends its process group.
+
+    If gloo's threads are still freeing a tensor when Python exits, they abort the process.
+    """
+    ending = """
+        import torch.distributed
+        if torch.distributed.is_initialized():
+            torch.distributed.barrier()
+            torch.distributed.destroy_process_group()
+    """
+    return torchrun(ranks, script(folder, textwrap.dedent(code) + textwrap.dedent(ending))[1])
+
+
 def for_ray(home):
     """The start of a command that runs Ray, and its environment.
 

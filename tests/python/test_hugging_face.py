@@ -13,7 +13,7 @@ import transformers
 
 import seedfeed as sf
 from seedfeed.integrations.transformers import TrainerMixin
-from support import REPOSITORY, pull, run, script, torchrun
+from support import REPOSITORY, pull, run, script_on_ranks, torchrun
 
 EXAMPLES = REPOSITORY / "client" / "examples" / "python"
 
@@ -216,4 +216,4 @@ ACCELERATE = """
 
 @pytest.mark.slow
 def test_accumulate_and_gather_for_metrics_are_right_on_the_last_batch(tmp_path):
-    run(torchrun(3, script(tmp_path, ACCELERATE)[1]))
+    run(script_on_ranks(3, tmp_path, ACCELERATE))

@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 import seedfeed as sf
 from seedfeed.integrations.transformers import TrainerMixin
 from streams import Iterating, hugging_face, ids_in, read, share, through_buffer
-from support import run, script, torchrun
+from support import run, script_on_ranks
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:(seedfeed|.*combined_loader)")
 
@@ -131,7 +131,8 @@ def test_the_trainer_resumes_a_stream_in_a_later_epoch(tmp_path, streamed):
 
 @pytest.mark.slow
 def test_accelerate_and_the_trainer_deal_the_lanes_to_their_processes(tmp_path):
-    command = script(
+    command = script_on_ranks(
+        2,
         tmp_path,
         """
         import torch, transformers, seedfeed as sf
@@ -170,7 +171,7 @@ def test_accelerate_and_the_trainer_deal_the_lanes_to_their_processes(tmp_path):
         assert seen[80:] == seen[36:80]
         """,
     )
-    run(torchrun(2, command[1]), cwd=tmp_path, env={**os.environ, "ACCELERATE_USE_CPU": "1"})
+    run(command, cwd=tmp_path, env={**os.environ, "ACCELERATE_USE_CPU": "1"})
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from streams import (
     state_after,
     through_buffer,
 )
-from support import run, script, torchrun
+from support import run, script_on_ranks
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", QUIET)
 
@@ -91,7 +91,8 @@ def test_a_dataset_that_splits_itself_by_rank_is_left_to_do_so(streamed, given):
 
 @pytest.mark.slow
 def test_ranks_whose_lanes_differ_in_length_end_together(tmp_path):
-    command = script(
+    command = script_on_ranks(
+        2,
         tmp_path,
         """
         import os, torch, torch.distributed as dist, seedfeed as sf
@@ -122,4 +123,4 @@ def test_ranks_whose_lanes_differ_in_length_end_together(tmp_path):
             os.write(1, f"{error}\\n".encode())
         """,
     )
-    assert run(torchrun(2, command[1])).stdout.count("Pass length=") == 2
+    assert run(command).stdout.count("Pass length=") == 2

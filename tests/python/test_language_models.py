@@ -15,7 +15,7 @@ import torch
 import reference_text
 import seedfeed as sf
 from corpora import corpus, small_model, tokenizer, write_lines, write_pair
-from support import REPOSITORY, cli, descendants, run, script, torchrun
+from support import REPOSITORY, cli, descendants, run, script_on_ranks, torchrun
 
 EXAMPLE = REPOSITORY / "client" / "examples" / "python" / "language_model.py"
 
@@ -212,7 +212,7 @@ RANKS = """
 
 def test_rows_that_two_ranks_would_repeat_draw_a_warning(tmp_path):
     index = write_pair(tmp_path / "a", [[1] * 8] * 7)
-    assert run(torchrun(2, script(tmp_path, RANKS)[1], index)).stdout.splitlines()[-5:] == [
+    assert run([*script_on_ranks(2, tmp_path, RANKS), index]).stdout.splitlines()[-5:] == [
         "odd 2 the epoch's last step",
         "even 2",
         "unshared 7 every rank gets the",

@@ -10,7 +10,7 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch.utils import data
 
 import seedfeed as sf
-from support import Made, run, script, torchrun
+from support import Made, run, script, script_on_ranks, torchrun
 
 pytestmark = pytest.mark.filterwarnings(
     "error::UserWarning:(seedfeed|.*combined_loader|.*wrappers)"
@@ -212,7 +212,7 @@ FABRIC = """
 
 @pytest.mark.slow
 def test_fabric_on_two_ranks_keeps_a_restored_state_and_follows_its_seed(tmp_path):
-    run(torchrun(2, script(tmp_path, FABRIC)[1]), cwd=tmp_path)
+    run(script_on_ranks(2, tmp_path, FABRIC), cwd=tmp_path)
 
 
 class Noting(lightning.LightningModule):

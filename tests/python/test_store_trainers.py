@@ -8,7 +8,7 @@ import torch
 import seedfeed as sf
 from corpora import small_model
 from proxy import PASSING_FAULTS
-from support import run, script, torchrun
+from support import run, script_on_ranks
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +51,7 @@ LIGHTNING = """
 
 def test_two_lightning_ranks_resume_in_a_bucket_with_one_disk_cache(roots, proxy, tmp_path):
     proxy.set(faults=PASSING_FAULTS, share=0.1)
-    run(torchrun(2, script(tmp_path, LIGHTNING)[1], roots.disk, roots.s3), cwd=tmp_path)
+    run([*script_on_ranks(2, tmp_path, LIGHTNING), roots.disk, roots.s3], cwd=tmp_path)
     for rank in range(2):
         whole, resumed = json.loads((tmp_path / f"{rank}.json").read_text())
         assert resumed["seen"] == whole["seen"][3:] and resumed["weights"] == whole["weights"]
